@@ -22,6 +22,8 @@ DEFAULT_MEMORY_LIMIT_GB = 4.0
 
 def integer(name: str, value: object, low: int = 1, high: int | None = None) -> int:
     """`value` as an int from `low` to `high`, both included. Whole floats, such as 1e4, pass."""
+    if type(value) is int and high is None and value >= low:  # The loop asks in every episode.
+        return value
     if isinstance(value, float | np.floating) and value.is_integer():
         value = int(value)
     if isinstance(value, int | np.integer) and not isinstance(value, bool):

@@ -28,7 +28,19 @@ class _OptionalCache(FunctionCache):  # type: ignore[misc]
 
 def compiled(function: _Function) -> _Function:
     """Compile on first use, and cache the result on disk if any cache folder is writable."""
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    return _cached(function, _nrt=True)
+
+
+def compiled_in_place(function: _Function) -> _Function:
+    """The same for a kernel that makes no array, and so need not count references to any.
+
+    In kernels that run for microseconds, counting them takes up to half of the time.
+    """
+    return _cached(function, _nrt=False, forceinline=True)
+
+
+def _cached(function: _Function, **options: bool) -> _Function:
+    dispatcher = numba.njit(**_OPTIONS, **options)(function)
     # This is what `cache=True` does, with our cache. It raises if it finds no folder.
     with suppress(RuntimeError, OSError):
         dispatcher._cache = _OptionalCache(function)

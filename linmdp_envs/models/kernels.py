@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linmdp_envs.arrays import Bools, Floats, Ints
-from linmdp_envs.compiled import compiled
+from linmdp_envs.compiled import compiled, compiled_in_place
 
 Guide: TypeAlias = NDArray[np.int32]
 _ALMOST_ONE = 1 - 2.0**-53
@@ -14,7 +14,7 @@ _ALMOST_ONE = 1 - 2.0**-53
 _BLOCK = 256
 
 
-@compiled
+@compiled_in_place
 def draw(chances: Floats, uniform: float) -> int:
     """An index of `chances`, which sum to 1; never one whose chance is 0."""
     chosen = 0
@@ -33,6 +33,33 @@ def draw_each(chances: Floats, uniforms: Floats) -> Ints:
     return chosen
 
 
+@compiled_in_place
+def next_state(
+    branches: Floats,
+    targets: Ints,
+    left: Floats,
+    cumulative: Floats,
+    guide: Guide,
+    h: int,
+    state: int,
+    action: int,
+    uniform: float,
+) -> int:
+    edges, branch = branches[h % len(branches), state, action], 0
+    for j in range(1, len(edges)):
+        branch += edges[j] <= uniform
+    uniform = min((uniform - edges[branch]) / (edges[branch + 1] - edges[branch]), _ALMOST_ONE)
+    n_classes, h_right = len(edges) - 1 - targets.shape[3], h % len(cumulative)
+    if branch >= n_classes:
+        return int(targets[h % len(targets), state, action, branch - n_classes])
+    if not len(guide):
+        return _bisect(left[h % len(left), state, action], cumulative[h_right], uniform)
+    arrived = int(guide[h_right, branch, int(uniform * guide.shape[2])])
+    while cumulative[h_right, branch, arrived] <= uniform:
+        arrived += 1
+    return arrived
+
+
 @compiled
 def next_states(
     branches: Floats,
@@ -45,29 +72,13 @@ def next_states(
     actions: Ints,
     uniforms: Floats,
 ) -> Ints:
-    branches_h, targets_h = branches[h % len(branches)], targets[h % len(targets)]
-    left_h, h_right = left[h % len(left)], h % len(cumulative)
-    n_classes = branches.shape[3] - 1 - targets.shape[3]
-    arrived = np.empty(len(states), np.int64)
+    law, arrived = (branches, targets, left, cumulative, guide), np.empty(len(states), np.int64)
     for i in range(len(states)):
-        s, a, branch = states[i], actions[i], 0
-        for j in range(1, branches.shape[3]):
-            branch += branches_h[s, a, j] <= uniforms[i]
-        start, stop = branches_h[s, a, branch], branches_h[s, a, branch + 1]
-        uniform = min((uniforms[i] - start) / (stop - start), _ALMOST_ONE)
-        if branch >= n_classes:
-            arrived[i] = targets_h[s, a, branch - n_classes]
-        elif len(guide):
-            state = guide[h_right, branch, int(uniform * guide.shape[2])]
-            while cumulative[h_right, branch, state] <= uniform:
-                state += 1
-            arrived[i] = state
-        else:
-            arrived[i] = _bisect(left_h[s, a], cumulative[h_right], uniform)
+        arrived[i] = next_state(*law, h, states[i], actions[i], uniforms[i])
     return arrived
 
 
-@compiled
+@compiled_in_place
 def _bisect(left: Floats, cumulative: Floats, uniform: float) -> int:
     uniform *= _dot(left, cumulative[:, -1])
     first, length = 0, cumulative.shape[1]
@@ -78,7 +89,7 @@ def _bisect(left: Floats, cumulative: Floats, uniform: float) -> int:
     return first
 
 
-@compiled
+@compiled_in_place
 def _dot(left: Floats, right: Floats) -> float:
     total = 0.0
     for k in range(len(left)):
@@ -86,25 +97,7 @@ def _dot(left: Floats, right: Floats) -> float:
     return total
 
 
-@compiled
-def next_state(
-    branches: Floats,
-    targets: Ints,
-    left: Floats,
-    cumulative: Floats,
-    guide: Guide,
-    h: int,
-    state: int,
-    action: int,
-    uniform: float,
-) -> int:
-    states, actions, uniforms = np.full(1, state), np.full(1, action), np.full(1, uniform)
-    return int(
-        next_states(branches, targets, left, cumulative, guide, h, states, actions, uniforms)[0]
-    )
-
-
-@compiled
+@compiled_in_place
 def episodes(
     branches: Floats,
     targets: Ints,
@@ -112,33 +105,29 @@ def episodes(
     cumulative: Floats,
     guide: Guide,
     rewards: Floats,
-    starts: Ints,
+    starts: Floats,
     policies: Floats,
     played: Ints,
     uniforms: Floats,
     action_uniforms: Floats,
-) -> tuple[Ints, Ints, Ints, Floats, Ints, Bools]:
-    n_episodes, horizon = action_uniforms.shape
-    size = n_episodes * horizon
-    step, state = np.empty(size, np.int64), np.empty(size, np.int64)
-    action, arrived = np.empty(size, np.int64), np.empty(size, np.int64)
-    paid, ended = np.empty(size), np.empty(size, np.bool_)
+    step: Ints,
+    state: Ints,
+    action: Ints,
+    reward: Floats,
+    arrived: Ints,
+    ended: Bools,
+) -> None:
+    """Fill the last six arrays, which are the columns of `Transitions`."""
+    law, (n_episodes, horizon) = (branches, targets, left, cumulative, guide), action_uniforms.shape
     for first in range(0, n_episodes, _BLOCK):
-        here = starts[first : first + _BLOCK]
-        chosen, drawn = np.empty(len(here), np.int64), np.empty(len(here))
         for h in range(horizon):
-            for i in range(len(here)):
-                chances = policies[played[first + i], h, here[i]]
-                chosen[i] = draw(chances, action_uniforms[first + i, h])
-                drawn[i] = uniforms[first + i, 1 + h]
-            there = next_states(branches, targets, left, cumulative, guide, h, here, chosen, drawn)
-            rewards_h = rewards[h % len(rewards)]
-            for i in range(len(here)):
-                row = (first + i) * horizon + h
-                step[row], state[row], action[row], arrived[row] = h, here[i], chosen[i], there[i]
-                paid[row], ended[row] = rewards_h[here[i], chosen[i]], h == horizon - 1
-            here = there
-    return step, state, action, paid, arrived, ended
+            for i in range(first, min(first + _BLOCK, n_episodes)):
+                row = i * horizon + h
+                s = arrived[row - 1] if h else np.searchsorted(starts, uniforms[i, 0], "right")
+                a = draw(policies[played[i], h, s], action_uniforms[i, h])
+                step[row], state[row], action[row] = h, s, a
+                reward[row], ended[row] = rewards[h % len(rewards), s, a], h == horizon - 1
+                arrived[row] = next_state(*law, h, s, a, uniforms[i, 1 + h])
 
 
 @compiled
@@ -151,47 +140,39 @@ def value(
     initial: Floats,
     policy: Floats,
 ) -> float:
-    horizon, n_states, n_actions = policy.shape
-    rank, support = left.shape[3], targets.shape[3]
-    n_pairs = n_states * n_actions
-    here, there, latent = initial.copy(), np.empty(n_states), np.empty(rank)
+    """All but `right` and `initial` have one axis for the pairs, numbered s * A + a."""
+    (_, n_pairs, rank), n_states = left.shape, len(initial)
+    chance_of, per_action = policy.reshape(len(policy), n_pairs), n_states / n_pairs
+    states, classes, latent = initial.copy(), np.zeros(rank + 4, np.uint64), np.zeros(rank + 4)
+    for k in range(rank):
+        classes[k] = k
     pairs, masses = np.zeros(n_pairs + 4, np.uint64), np.zeros(n_pairs + 4)
-    chance_of, per_action = policy.reshape(horizon, n_pairs), 1 / n_actions
     total = 0.0
-    for h in range(horizon):
+    for h in range(len(policy)):
         # List the pairs that are played, with no branch: which they are cannot be predicted.
         count = np.uint64(0)
         for pair in range(n_pairs):
             pairs[count] = pair
-            count += np.uint64(chance_of[h, pair] != 0)
-        played, rewards_h = int(np.int64(count)), rewards[h % len(rewards)].reshape(n_pairs)
+            count += np.uint64(chance_of[h, pair] > 0)
+        played, rewards_h = int(np.int64(count)), rewards[h % len(rewards)]
         for i in range(played):
             state = np.uint64((np.int64(pairs[i]) + 0.5) * per_action)  # Faster than dividing.
-            masses[i] = here[state] * chance_of[h, pairs[i]]
+            masses[i] = states[state] * chance_of[h, pairs[i]]
             total += masses[i] * rewards_h[pairs[i]]
+        if h + 1 == len(policy):
+            break
         for i in range(played, played + 4):
             pairs[i], masses[i] = 0, 0.0
-        if h + 1 == horizon:
-            break
-        there[:] = 0.0
-        if rank:
-            _add_rows(latent, left[h % len(left)].reshape(n_pairs, rank), pairs, masses, played)
-            right_h = right[h % len(right)]
-            for k in range(rank):
-                share = latent[k]
-                for s in range(n_states):
-                    there[s] += share * right_h[k, s]
-        if support:
-            targets_h = targets[h % len(targets)].reshape(n_pairs, support)
-            chances_h = chances[h % len(chances)].reshape(n_pairs, support)
+        _add_rows(latent[:rank], left[h % len(left)], pairs, masses, played)
+        _add_rows(states, right[h % len(right)], classes, latent, rank)
+        for j in range(targets.shape[2]):
+            targets_h, chances_h = targets[h % len(targets)], chances[h % len(chances)]
             for i in range(played):
-                for j in range(support):
-                    there[targets_h[pairs[i], j]] += masses[i] * chances_h[pairs[i], j]
-        here, there = there, here
+                states[targets_h[pairs[i], j]] += masses[i] * chances_h[pairs[i], j]
     return total
 
 
-@compiled
+@compiled_in_place
 def _add_rows(
     out: Floats, rows: Floats, which: NDArray[np.uint64], weights: Floats, n: int
 ) -> None:

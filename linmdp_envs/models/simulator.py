@@ -6,7 +6,10 @@ left of its number to pick a state of that class. Signed factors have no classes
 rank part is one branch, whose distribution function left . cumsum(right) is bisected.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from linmdp_envs.arrays import Floats, Ints, at_step, frozen
 from linmdp_envs.models import kernels
@@ -20,7 +23,7 @@ class Simulator:
     """A model's arrays, laid out for the kernels. Indices are trusted: callers check them."""
 
     def __init__(self, dynamics: Dynamics, rewards: Floats, initial: Floats) -> None:
-        self._dynamics, self._rewards, self._initial = dynamics, rewards, initial
+        self._dynamics, self._rewards = dynamics, rewards
         self._starts = _distribution_functions(initial)
         class_masses = dynamics.left * dynamics.right.sum(axis=-1)[:, None, None]
         if dynamics.is_signed:
@@ -34,6 +37,9 @@ class Simulator:
         masses = np.concatenate([np.broadcast_to(x, (*pairs, x.shape[-1])) for x in parts], axis=-1)
         branches = frozen(_distribution_functions(masses))
         self._law = (branches, dynamics.targets, dynamics.left, cumulative, guide)
+        left, targets = _by_pair(dynamics.left), _by_pair(dynamics.targets)
+        chances, paid = _by_pair(dynamics.chances), _by_pair(rewards)
+        self._flat_model = (left, dynamics.right, targets, chances, paid, initial)
 
     def starts(self, uniforms: Floats) -> Ints:
         """(n,): start states."""
@@ -57,15 +63,22 @@ class Simulator:
         """
         if played is None:
             policy, played = policy[None], np.zeros(len(uniforms), np.int64)
-        model = (*self._law, self._rewards, self.starts(uniforms[:, 0]))
-        return Transitions(*kernels.episodes(*model, policy, played, uniforms, action_uniforms))
+        size, empty = action_uniforms.size, np.empty
+        step, state, action = empty(size, np.int64), empty(size, np.int64), empty(size, np.int64)
+        columns = step, state, action, empty(size), empty(size, np.int64), empty(size, np.bool_)
+        model = (*self._law, self._rewards, self._starts)
+        kernels.episodes(*model, policy, played, uniforms, action_uniforms, *columns)
+        return Transitions(*columns)
 
     def value(self, policy: Floats) -> float:
         """The exact value of an (H, S, A) policy under the model's own reward."""
-        law = self._dynamics
-        return kernels.value(
-            law.left, law.right, law.targets, law.chances, self._rewards, self._initial, policy
-        )
+        return kernels.value(*self._flat_model, policy)
+
+
+def _by_pair(array: NDArray[Any]) -> NDArray[Any]:
+    """(H, S, A, ...) as (H, S * A, ...)."""
+    steps, n_states, n_actions, *rest = array.shape
+    return array.reshape(steps, n_states * n_actions, *rest)
 
 
 def _distribution_functions(masses: Floats) -> Floats:

@@ -215,6 +215,21 @@ def test_features_too_large_to_keep_are_read_in_blocks(monkeypatch):
     np.testing.assert_allclose(*answers)
 
 
+@pytest.mark.parametrize("ridge", [1e-2, 1e-12])
+def test_a_tiny_ridge_costs_the_bonus_no_digits(ridge):
+    mdp = gym.make("LinearMDP-v0", horizon=2).unwrapped.mdp
+    log, phi = tuples(mdp, 400), mdp.features(1)
+    fit = FusedFit(mdp.feature_map, ridge)
+    for episode in range(400):
+        leverages(fit)  # From now on they are updated, and not computed anew.
+        fit.add(log[2 * episode : 2 * episode + 2])
+
+    last = log[log.step == 1]
+    rows = np.vstack([phi[last.state, last.action], np.diag(ridge**0.5 * fit.survey.units)])
+    expected = np.square(phi @ np.linalg.pinv(rows)).sum(axis=2)
+    np.testing.assert_allclose(leverages(fit)[1], expected, rtol=1e-8)
+
+
 def test_a_hundred_thousand_updates_do_not_drift_from_lstsq():
     mdp, ridge = random_mdp(0, horizon=1, n_states=40, dim=6), 1e-6
     log, fit, bounds = (

@@ -49,7 +49,7 @@ class FusedFit(LinearFit):
         self._counts = np.zeros((steps, n_states * n_actions))
         # Column s' sums the features that led to s'; the last two sum phi * r and phi.
         self._sums = np.zeros((steps, dim, n_states + 2))
-        self._cholesky = np.zeros((steps, dim, dim))
+        self._whiteners = np.zeros((steps, dim, dim))
         # Empty until first needed, so that agents with no bonus never pay for it.
         self._leverage = np.zeros((0, n_states * n_actions))
         self._updates_left = 0
@@ -62,7 +62,7 @@ class FusedFit(LinearFit):
 
     def log_dets(self) -> Floats:
         self._refresh()
-        log_dets = 2 * np.log(self._cholesky.diagonal(axis1=1, axis2=2)).sum(axis=1)
+        log_dets = -2 * np.log(self._whiteners.diagonal(axis1=1, axis2=2)).sum(axis=1)
         return log_dets.repeat(self.features.horizon) if self.stationary else log_dets  # type: ignore[no-any-return]
 
     def leverage(self, h: int | None = None) -> Table:
@@ -82,7 +82,7 @@ class FusedFit(LinearFit):
         states = np.zeros(self.features.n_states)
         np.add.at(states, start.points.states, start.weights)
         table = tabulate(policy, self.features.shape)
-        mass = kernels.occupancy(self._phi, self._sums, self._cholesky, states, table, step)
+        mass = kernels.occupancy(self._phi, self._sums, self._whiteners, states, table, step)
         return WeightedPoints(self._points[step], mass)
 
     def _weights(self, target: Target) -> Floats:
@@ -93,7 +93,7 @@ class FusedFit(LinearFit):
 
     def _solve(self, h: int, vector: Floats) -> Floats:
         self._refresh()
-        kernels.solve(at_step(self._cholesky, h), vector)
+        kernels.solve(at_step(self._whiteners, h), vector)
         return vector
 
     def _add(self, tuples: Transitions, offline: bool, weights: Floats | None) -> None:
@@ -105,7 +105,7 @@ class FusedFit(LinearFit):
             self._phi_by_coordinate,
             self._counts,
             self._sums,
-            self._cholesky,
+            self._whiteners,
             self._leverage,
             self._updates_left > 0,
             horizon,
@@ -139,28 +139,30 @@ class FusedFit(LinearFit):
         if isinstance(adjust, Noise):
             shape = (len(shifts), adjust.samples, features.dim)
             noise = adjust.scale * adjust.rng.standard_normal(shape)[::-1]
-        limits: dict[np.ufunc, Floats] = {np.minimum: _NO_LIMIT, np.maximum: _NO_LIMIT}
-        if isinstance(adjust, Tightened) and isinstance(past := adjust.past, TabulatedPolicy):
-            limits[adjust.combine] = (
-                past.q_by_action if np.array_equal(past.bounds, bounds) else _NO_LIMIT
-            )
-        q, table, weights = kernels.sweep(
+        ceiling = floor = _NO_LIMIT
+        if isinstance(adjust, Tightened):
+            ceiling, floor = _limits(adjust, bounds)
+        q, table = np.empty((features.horizon, self._phi.shape[1])), np.empty(features.shape)
+        weights = np.empty((len(shifts), features.dim))
+        kernels.sweep(
             self._phi_by_coordinate,
             self._sums,
-            self._cholesky,
+            self._whiteners,
             self._leverage,
-            features.horizon,
             rewards,
             bounds.low,
             bounds.high,
             shifts,
             float(bonus),
             noise,
-            limits[np.minimum],
-            limits[np.maximum],
+            ceiling,
+            floor,
             followed,
             backup.temperature if isinstance(backup, Softmax) else 0.0,
             TIE_TOLERANCE,
+            q,
+            table,
+            weights,
         )
         if isinstance(adjust, Tightened):  # Its Q is no longer linear.
             return TabulatedPolicy(features, None, bounds, backup, q, table)
@@ -175,7 +177,7 @@ class FusedFit(LinearFit):
         if self._updates_left > 0:
             return
         for h in range(len(self._counts)):
-            self._cholesky[h] = self.gram(h).upper_factor()
+            self._whiteners[h] = self.gram(h).whitener
             if len(self._leverage):
                 self._leverage[h] = self.gram(h).leverage(self._points[h]).T.ravel()
         self._updates_left = _UPDATES_BEFORE_REFRESH * self.features.horizon
@@ -212,6 +214,15 @@ class _Steps:
 def for_kernel(table: Floats) -> Floats:
     """Contiguous and writeable, since any other kind of array would be compiled for anew."""
     return table if table.flags.carray else table.copy()
+
+
+def _limits(adjust: Tightened, bounds: Bounds) -> tuple[Floats, Floats]:
+    """The ceiling and the floor of Q, one of which may be the past Q."""
+    past = adjust.past
+    if not isinstance(past, TabulatedPolicy) or not np.array_equal(past.bounds, bounds):
+        return _NO_LIMIT, _NO_LIMIT
+    q = past.q_by_action
+    return (q, _NO_LIMIT) if adjust.combine is np.minimum else (_NO_LIMIT, q)
 
 
 def _gram(points: Points, counts: Floats, ridge: float, units: Floats) -> Gram:

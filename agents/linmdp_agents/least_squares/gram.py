@@ -42,9 +42,10 @@ class Gram(ABC):
     def traces(self, others: Floats) -> Floats:
         """(k,): trace(C L^-1) for each of k matrices C, stacked in the form of `sums`."""
 
+    @cached_property
     @abstractmethod
-    def upper_factor(self) -> Floats:
-        """(d, d): the triangular U with U' U = L."""
+    def whitener(self) -> Floats:
+        """(d, d): the lower triangular W with W' W = L^-1."""
 
     @staticmethod
     @abstractmethod
@@ -79,17 +80,13 @@ class DenseGram(Gram):
 
     @cached_property
     def whitener(self) -> Floats:
-        """(d, d): the triangular W with W' W = L^-1."""
         from scipy.linalg.lapack import dtrtri
 
-        whitener: Floats = dtrtri(self.upper_factor())[0].T
-        return whitener
-
-    def upper_factor(self) -> Floats:
         regularised = self.sums.copy()
         diagonal = regularised.reshape(-1)[:: len(regularised) + 1]
         diagonal += np.maximum(self.ridge * self.units**2, _LEAST_RIDGE * diagonal)
-        return np.linalg.cholesky(regularised).T.astype(np.float64, copy=False)
+        whitener: Floats = dtrtri(np.linalg.cholesky(regularised).T)[0].T
+        return whitener
 
     def solve(self, vector: Floats) -> Floats:
         return (self.whitener @ vector) @ self.whitener
@@ -139,8 +136,9 @@ class DiagonalGram(Gram):
     def _inverse(self) -> Floats:
         return 1 / (self.sums + self.ridge * self.units**2)
 
-    def upper_factor(self) -> Floats:
-        return np.diag(self._inverse**-0.5)
+    @cached_property
+    def whitener(self) -> Floats:
+        return np.diag(np.sqrt(self._inverse))
 
     def solve(self, vector: Floats) -> Floats:
         return vector * self._inverse

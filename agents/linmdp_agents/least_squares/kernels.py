@@ -1,7 +1,8 @@
 """The compiled loops behind `FusedFit`, which documents the arrays.
 
 A state-action pair has the index a * S + s, so that loops over states vectorise.
-`cholesky[h]` is the upper factor U of L_h = U' U. An array with a single step serves every step.
+`whiteners[h]` is the lower triangular W with W' W = L_h^-1. An array with a single step serves
+every step.
 """
 
 import math
@@ -9,45 +10,57 @@ import math
 import numpy as np
 
 from linmdp_envs.arrays import Bools, Floats, Ints
-from linmdp_envs.compiled import compiled
+from linmdp_envs.compiled import compiled, compiled_in_place
+
+#: If a tuple makes det L grow more than this, the fall in leverage would cancel too many digits.
+_STEEP_GROWTH = 1e4
 
 
-@compiled
-def solve(upper: Floats, vector: Floats) -> None:
-    """vector <- (U' U)^-1 vector"""
+@compiled_in_place
+def solve(whitener: Floats, vector: Floats) -> None:
+    """vector <- W' W vector, which is L^-1 vector."""
+    for i in range(len(vector) - 1, -1, -1):
+        total = 0.0
+        for j in range(i + 1):
+            total += whitener[i, j] * vector[j]
+        vector[i] = total
+    _colour(whitener, vector)
+
+
+@compiled_in_place
+def _colour(whitener: Floats, vector: Floats) -> None:
+    """vector <- W' vector"""
     for i in range(len(vector)):
-        rest = vector[i]
+        share = vector[i]
         for j in range(i):
-            rest -= upper[j, i] * vector[j]
-        vector[i] = rest * (1 / upper[i, i])  # This division waits for no earlier result.
-    _back_substitute(upper, vector)
+            vector[j] += share * whitener[i, j]
+        vector[i] = share * whitener[i, i]
 
 
-@compiled
-def _back_substitute(upper: Floats, vector: Floats) -> None:
-    """vector <- U^-1 vector"""
-    dim = len(vector)
-    for i in range(dim - 1, -1, -1):
-        rest = vector[i]
-        for j in range(i + 1, dim):
-            rest -= upper[i, j] * vector[j]
-        vector[i] = rest * (1 / upper[i, i])
+@compiled_in_place
+def _update(whitener: Floats, phi: Floats, weight: float, lost: Floats) -> float:
+    """Add `weight` phi phi' to L by Givens rotations of W, and return how many times det L grew.
+
+    L^-1 then falls by the outer product of `lost` with itself.
+    """
+    lost[:] = 0.0
+    root, squares, length = math.sqrt(weight), 1.0, 1.0
+    for i in range(len(phi)):
+        whitened = 0.0
+        for j in range(i + 1):
+            whitened += whitener[i, j] * phi[j]
+        if whitened != 0:
+            squares += weight * whitened**2
+            before, length = length, math.sqrt(squares)
+            cosine, sine = before / length, root * whitened / length
+            for j in range(i + 1):
+                kept = whitener[i, j]
+                whitener[i, j] = cosine * kept - sine * lost[j]
+                lost[j] = sine * kept + cosine * lost[j]
+    return squares
 
 
-@compiled
-def _update_cholesky(upper: Floats, vector: Floats) -> None:
-    """Add vector vector' to U' U by Givens rotations, which use the vector up."""
-    for i in range(len(vector)):
-        if vector[i] != 0:
-            shrink = 1 / math.sqrt(upper[i, i] ** 2 + vector[i] ** 2)
-            cosine, sine = upper[i, i] * shrink, vector[i] * shrink
-            for j in range(i, len(vector)):
-                above, below = upper[i, j], vector[j]
-                upper[i, j] = cosine * above + sine * below
-                vector[j] = cosine * below - sine * above
-
-
-@compiled
+@compiled_in_place
 def _add_combination(out: Floats, weights: Floats, rows: Floats) -> None:
     """out += weights @ rows, five rows at a time, which cuts the traffic to memory."""
     whole = len(weights) - len(weights) % 5
@@ -71,7 +84,7 @@ def add(
     phi_by_coordinate: Floats,
     counts: Floats,
     sums: Floats,
-    cholesky: Floats,
+    whiteners: Floats,
     leverage: Floats,
     update_factors: bool,
     horizon: int,
@@ -86,7 +99,7 @@ def add(
     """Empty `reward` stands for zeros, and empty `weights` for ones."""
     n_pairs, dim, n_states = counts.shape[1], sums.shape[1], sums.shape[2] - 2
     n_actions = n_pairs // n_states
-    direction, overlap = np.empty(dim), np.empty(n_pairs)
+    lost, scratch = np.empty(dim), np.empty(n_pairs)
     for row in range(len(step)):
         h, s, a, arrived = step[row], state[row], action[row], next_state[row]
         if (
@@ -108,27 +121,32 @@ def add(
             sums[h, k, n_states + 1] += feature
         if not update_factors:
             continue
-        if len(leverage):
-            # Sherman-Morrison: x' L^-1 x falls by (x' L^-1 phi)^2 / (1 + phi' L^-1 phi).
-            direction[:] = phi[h_phi, pair]
-            solve(cholesky[h], direction)
-            overlap[:] = 0.0
-            _add_combination(overlap, direction, phi_by_coordinate[h_phi])
-            scale = weight / (1 + weight * overlap[pair])
-            for i in range(n_pairs):
-                leverage[h, i] = abs(leverage[h, i] - scale * overlap[i] * overlap[i])
-        for k in range(dim):
-            direction[k] = math.sqrt(weight) * phi[h_phi, pair, k]
-        _update_cholesky(cholesky[h], direction)
+        growth = _update(whiteners[h], phi[h_phi, pair], weight, lost)
+        if not len(leverage):
+            continue
+        if growth < _STEEP_GROWTH:
+            _add_squares(leverage[h], -1.0, lost, phi_by_coordinate[h_phi], scratch)
+        else:
+            leverage[h] = 0.0
+            for k in range(dim):
+                _add_squares(leverage[h], 1.0, whiteners[h, k], phi_by_coordinate[h_phi], scratch)
+
+
+@compiled_in_place
+def _add_squares(out: Floats, sign: float, weights: Floats, rows: Floats, scratch: Floats) -> None:
+    """out += sign * (weights @ rows)^2, which rounding must not take below 0."""
+    scratch[:] = 0.0
+    _add_combination(scratch, weights, rows)
+    for i in range(len(out)):
+        out[i] = abs(out[i] + sign * scratch[i] * scratch[i])
 
 
 @compiled
 def sweep(
     phi_by_coordinate: Floats,
     sums: Floats,
-    cholesky: Floats,
+    whiteners: Floats,
     leverage: Floats,
-    horizon: int,
     reward: Floats,
     low: Floats,
     high: Floats,
@@ -140,8 +158,11 @@ def sweep(
     followed: Floats,
     temperature: float,
     tie_tolerance: float,
-) -> tuple[Floats, Floats, Floats]:
-    """Q (H, A * S), its policy (H, S, A) and the weights (steps, d).
+    q: Floats,
+    policy: Floats,
+    weights: Floats,
+) -> None:
+    """Fill `q` (H, A * S), its `policy` (H, S, A) and the `weights` (steps, d).
 
     An empty `reward` means the logged one. `noise` (steps, M, d), if any, is white, and is left
     as the draws that were added. Q is kept below any `ceiling` and above any `floor`, which are
@@ -150,13 +171,11 @@ def sweep(
     dim, n_states = sums.shape[1], sums.shape[2] - 2
     n_pairs, steps, logged = phi_by_coordinate.shape[2], len(shifts), len(reward) == 0
     n_actions = n_pairs // n_states
-    q, policy = np.empty((horizon, n_pairs)), np.zeros((horizon, n_states, n_actions))
-    q[steps:], policy[steps:] = 0.0, 1 / n_actions
+    q[steps:], policy[:steps], policy[steps:] = 0.0, 0.0, 1 / n_actions
     # The target is linear in the columns of `sums`: these are V(s'), then 1 for r, then -shift.
     target, scratch = np.zeros(n_states + 2), np.empty((3, n_states))
-    weights = np.empty((steps, dim))
     for h in range(steps - 1, -1, -1):
-        sums_h, upper = sums[h % len(sums)], cholesky[h % len(cholesky)]
+        sums_h, whitener = sums[h % len(sums)], whiteners[h % len(whiteners)]
         phi, q_h, width = phi_by_coordinate[h % len(phi_by_coordinate)], q[h], high[h] - low[h]
         target[n_states], target[n_states + 1] = logged, -shifts[h]
         for k in range(dim):
@@ -164,7 +183,7 @@ def sweep(
             for i in range(n_states + 2):
                 total += sums_h[k, i] * target[i]
             weights[h, k] = total
-        solve(upper, weights[h])
+        solve(whitener, weights[h])
 
         shift, scale = shifts[h], bonus * width
         if bonus == 0:
@@ -175,7 +194,7 @@ def sweep(
                 q_h[i] = shift + scale * np.sqrt(leverage_h[i])
         _add_combination(q_h, weights[h], phi)
         if len(noise):
-            _add_largest_draw(q_h, noise[h], width, upper, phi)
+            _add_largest_draw(q_h, noise[h], width, whitener, phi)
         by_action = q_h.reshape(n_actions, n_states)
         if not logged:
             for a in range(n_actions):
@@ -199,12 +218,11 @@ def sweep(
                 if len(followed):
                     policy[h, s, a] = followed[h, s, a]
                 target[s] += policy[h, s, a] * min(max(by_action[a, s], low[h]), high[h])
-    return q, policy, weights
 
 
 @compiled
 def occupancy(
-    phi: Floats, sums: Floats, cholesky: Floats, start: Floats, policy: Floats, step: int
+    phi: Floats, sums: Floats, whiteners: Floats, start: Floats, policy: Floats, step: int
 ) -> Floats:
     """(S, A): the estimated mass of each pair at one step, from the `start` distribution (S,)."""
     _, n_states, n_actions = policy.shape
@@ -218,7 +236,7 @@ def occupancy(
                 if mass != 0:
                     for k in range(len(mean)):
                         mean[k] += mass * phi_h[a * n_states + s, k]
-        solve(cholesky[h % len(cholesky)], mean)
+        solve(whiteners[h % len(whiteners)], mean)
         states[:] = 0.0
         _add_combination(states, mean, sums[h % len(sums)])
     masses = np.empty((n_states, n_actions))
@@ -229,13 +247,15 @@ def occupancy(
 
 
 @compiled
-def _add_largest_draw(q: Floats, draws: Floats, scale: float, upper: Floats, phi: Floats) -> None:
+def _add_largest_draw(
+    q: Floats, draws: Floats, scale: float, whitener: Floats, phi: Floats
+) -> None:
     """Turn white `draws` (M, d) into N(0, scale^2 L^-1), and add the most to each pair."""
     largest, drawn = np.full(len(q), -np.inf), np.empty(len(q))
     for m in range(len(draws)):
         for k in range(draws.shape[1]):
             draws[m, k] *= scale
-        _back_substitute(upper, draws[m])
+        _colour(whitener, draws[m])
         drawn[:] = 0.0
         _add_combination(drawn, draws[m], phi)
         for i in range(len(q)):
@@ -244,7 +264,7 @@ def _add_largest_draw(q: Floats, draws: Floats, scale: float, upper: Floats, phi
         q[i] += largest[i]
 
 
-@compiled
+@compiled_in_place
 def _act_softly(q: Floats, policy: Floats, temperature: float) -> None:
     """From Q (A, S), fill `policy` (S, A) in proportion to exp(Q / temperature)."""
     n_actions, n_states = q.shape
@@ -259,7 +279,7 @@ def _act_softly(q: Floats, policy: Floats, temperature: float) -> None:
             policy[s, a] /= total
 
 
-@compiled
+@compiled_in_place
 def _act_greedily(
     q: Floats, policy: Floats, best: Floats, scratch: Floats, tie_tolerance: float
 ) -> None:
@@ -281,7 +301,7 @@ def _act_greedily(
             last[s] += is_best * a
     for s in range(n_states):
         if ties[s] == 1:
-            policy[s, np.uint64(last[s])] = 1.0
+            policy[s, np.uint64(np.int64(last[s]))] = 1.0
         else:
             for a in range(n_actions):
                 policy[s, a] = (q[a, s] >= threshold[s]) / ties[s]

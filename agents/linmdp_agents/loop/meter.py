@@ -15,7 +15,7 @@ from linmdp_agents.loop.scoring import Scorer
 from linmdp_agents.loop.task import Task
 from linmdp_agents.loop.traits import Traits
 from linmdp_envs import Transitions
-from linmdp_envs.arrays import Floats
+from linmdp_envs.arrays import Floats, Ints
 from linmdp_envs.environments.audit import is_bare
 from linmdp_envs.environments.env import checked_action
 from linmdp_envs.policies import PolicyLike
@@ -79,14 +79,14 @@ class Meter:
         """Play whole episodes of the announced policy."""
         self.require_episode_over("deploy")
         self._awaiting_first_step = False
-        deployment, first_row = self._charge(episodes), self.record.size
-        members, horizon = deployment.draw_members(episodes, self.rng), self.task.features.horizon
-        at_once = _STEPS_AT_ONCE // horizon or 1
-        for start in range(0, episodes, at_once):
-            part = members[start : start + at_once]
-            batch = self._player.play(deployment, part, self.rng.random((len(part), horizon)))
-            self._keep(batch)
-        if episodes > at_once:
+        deployment, horizon = self._charge(episodes), self.task.features.horizon
+        members, at_once = deployment.draw_members(episodes, self.rng), _STEPS_AT_ONCE // horizon
+        if episodes <= at_once:
+            batch = self._play_part(deployment, members)
+        else:
+            first_row, at_once = self.record.size, at_once or 1
+            for start in range(0, episodes, at_once):
+                self._play_part(deployment, members[start : start + at_once])
             batch = self.record.transitions(first_row)
         return batch.without_rewards() if self.hide_rewards else batch
 
@@ -172,6 +172,11 @@ class Meter:
         self._stretches.append(episodes)
         self.episodes += episodes
         return self._deployment
+
+    def _play_part(self, deployment: Deployment, members: Ints) -> Transitions:
+        uniforms = self.rng.random((len(members), self.task.features.horizon))
+        self._keep(batch := self._player.play(deployment, members, uniforms))
+        return batch
 
     def _keep(self, batch: Transitions) -> None:
         self.record.append(batch)
