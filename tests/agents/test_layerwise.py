@@ -13,6 +13,8 @@ from benchmarks import plane_lock
 from linmdp_agents import LayerwiseDesign, next_mixture, run
 from linmdp_agents.estimation.certificate import Certificate
 from linmdp_agents.estimation.evidence import Evidence
+from linmdp_agents.estimation.lack_of_fit import lack_of_fit
+from linmdp_agents.estimation.linearity import linearity_p_value
 from linmdp_agents.reward_free import layerwise
 from linmdp_agents.reward_free.layerwise import certificate_from_log
 from reference import case, model, random_mdp, random_tabular
@@ -197,6 +199,51 @@ def test_the_certificate_ignores_units_and_grows_with_confidence():
     expected = certificate_from_log(phi, log)
     assert certificate_from_log(2.0**20 * phi, log) == pytest.approx(expected, rel=0.05)
     assert certificate_from_log(phi, log, delta=1e-6) > 1.2 * expected
+
+
+def test_nothing_is_certified_where_the_data_refute_linearity():
+    mdp = model("LinearMDP-v0", horizon=5, n_states=40, n_actions=3, dim=6, misspecification=0.5)
+    agent = LayerwiseDesign(epsilon=0.1)
+    with pytest.warns(UserWarning, match="not linear in these features"):
+        result = run(agent, le.LinearMDPEnv(mdp))
+    assert 0.1 < le.worst_gap(mdp, agent.plan, plans=200) <= agent.certificate == 2
+    with pytest.warns(UserWarning, match="not linear in these features"):
+        assert certificate_from_log(mdp.feature_map, result.data) == 2
+
+
+@pytest.mark.parametrize(("power", "fits"), [(1, True), (2, False)])
+def test_linearity_is_tested_on_states_that_never_repeat(power, fits):
+    class Coin(gym.Env):
+        """From x, the next state is near 1 with chance (2x - 1)^power, moved into [0, 1]."""
+
+        observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(1)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.x = self.np_random.random(1, np.float32)
+            return self.x, {}
+
+        def step(self, action):
+            is_high = self.np_random.random() < (1 + (2 * self.x[0] - 1) ** power) / 2
+            self.x = (9 * is_high + self.np_random.random(1)).astype(np.float32) / 10
+            return self.x, 0.0, False, False, {}
+
+    agent = la.UniformExplorer()
+    features = le.BatchFeatures(lambda h, x: np.hstack([x, 1 - x])[:, None])
+    result = run(agent, Coin(), 1000, features=features, horizon=2, evaluation_episodes=2)
+    assert (linearity_p_value(Evidence(agent.planner, result.data)) > 0.01) == fits
+
+
+@pytest.mark.parametrize("targets", [1, 4])
+def test_lack_of_fit_has_its_level_and_counts_rows_as_if_repeated(targets):
+    rng, cells = np.random.default_rng(0), np.arange(300) % 30
+    mixing = rng.standard_normal((targets, targets))
+    p_values = [lack_of_fit(cells, rng.normal(size=(300, targets)) @ mixing) for _ in range(400)]
+    assert 0.02 < np.mean(np.less(p_values, 0.05)) < 0.08
+
+    residuals, counts = rng.normal(size=(300, targets)), 1 + (rng.random(300) < 0.05)
+    repeated = lack_of_fit(cells.repeat(counts), residuals.repeat(counts, axis=0))
+    assert lack_of_fit(cells, residuals, counts) == pytest.approx(repeated)
 
 
 def test_a_sample_of_states_that_never_repeat_stands_for_them_all():

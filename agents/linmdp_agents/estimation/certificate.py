@@ -4,23 +4,26 @@ The rewards are those whose steps' largest absolute values add up to at most 1. 
 that the planner fits, and x_h and y_h are the mean features of the best and the planned policy,
 the gap is at most sum_h (x_h - y_h) . e_h, where e_h is the error in the weights of Fit_h(V_(h+1)).
 A bootstrap shows how large that can be for the worst reward and pair of policies. It knows only
-outcomes that were seen, so a second term pays for those that were not.
+outcomes that were seen, so a second term pays for those that were not. Both assume linear
+transitions, so nothing is certified where the log shows that they are not.
 """
 
 import math
+import warnings
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from linmdp_agents.estimation.evidence import Evidence
+from linmdp_agents.estimation.corners import Corners
+from linmdp_agents.estimation.evidence import LEAST_SHARE, Evidence
+from linmdp_agents.estimation.linearity import linearity_p_value
 from linmdp_agents.estimation.sketch import Sketch
-from linmdp_agents.least_squares import FittedPolicy, LinearFit, Points, WeightedPoints, mapped
+from linmdp_agents.least_squares import FittedPolicy, LinearFit, WeightedPoints, mapped
 from linmdp_agents.least_squares.functions import Linear
 from linmdp_agents.least_squares.ridge import LinearEstimate
 from linmdp_agents.least_squares.sweep import acting
-from linmdp_envs import OneHotFeatures
 from linmdp_envs.arrays import Floats
 
 #: Returns lie between -1 and 1, so no gap is larger.
@@ -28,9 +31,8 @@ LARGEST_GAP = 2.0
 _RESAMPLES = 40
 _RANDOM_STARTS = 3
 _ASCENT_STEPS = 4
-#: Of a sampled log. With less, the bootstrap could miss outcomes that are too common to be unseen.
-_LEAST_SHARE = 0.05
-_ROUNDING = 1e-6
+#: The level at which the data are taken to show that the model is not linear.
+_SIGNIFICANT = 0.01
 
 
 class Certificate(NamedTuple):
@@ -56,13 +58,26 @@ def certify(evidence: Evidence, delta: float) -> Certificate:
         return Certificate(0.0, 0.0)
     if (unseen := unseen_term(evidence, delta)) >= LARGEST_GAP:
         return Certificate(0.0, LARGEST_GAP)
-    tuples, counts = evidence.summary(_LEAST_SHARE)
+    tuples, counts = evidence.summary(LEAST_SHARE)
     rng = np.random.default_rng(0)
     search = _ErrorSearch(Sketch(evidence.fit_to(tuples, counts), model.start), rng)
     # The Bayesian bootstrap weighs each tuple by an exponential draw, and n of those make a gamma.
     errors = [search.worst(evidence.fit_to(tuples, rng.gamma(counts))) for _ in range(_RESAMPLES)]
     deviations = math.sqrt(2 * math.log(1 / delta))
     return Certificate(float(np.mean(errors) + deviations * np.std(errors, ddof=1)), unseen)
+
+
+def unless_refuted(bound: float, evidence: Evidence) -> float:
+    """A certificate's `bound`, or else the largest gap if the features do not fit the data."""
+    if not 0 < bound < LARGEST_GAP or (p_value := linearity_p_value(evidence)) >= _SIGNIFICANT:
+        return bound
+    warnings.warn(
+        f"the data show that transitions are not linear in these features (p = {p_value:.1g}), so "
+        f"the certificate is {LARGEST_GAP:g}, the largest gap there can be; more episodes will "
+        "not help, but richer features may",
+        stacklevel=3,
+    )
+    return LARGEST_GAP
 
 
 def unseen_term(evidence: Evidence, delta: float) -> float:
@@ -100,7 +115,7 @@ class _ErrorSearch:
     def __post_init__(self) -> None:
         features = self.sketch.fit.features
         self._horizon, self._dim = features.horizon, features.dim
-        self._corners = {h: _Corners(self.sketch.seen(h)) for h in range(1, self._horizon)}
+        self._corners = {h: Corners(self.sketch.seen(h)) for h in range(1, self._horizon)}
         # The reward with the largest error so far has noisy values, and so starts every search.
         self._record = 0.0, self._random_reward()
 
@@ -149,28 +164,6 @@ class _ErrorSearch:
             rewards.append(_Reward(h + 1, self._corners[h + 1].along(slope)))
             gains.append(slope @ rewards[-1].weights)
         return rewards[int(np.argmax(gains))]
-
-
-class _Corners:
-    """The rewards of one step that are 1 or -1 at each of d pairs, which span the features seen."""
-
-    def __init__(self, points: Points) -> None:
-        from scipy.linalg import qr
-
-        self._to_weights: Floats | None = None
-        if not isinstance(points.features, OneHotFeatures) and len(points):
-            rows = points.phi.reshape(-1, points.features.dim)
-            sizes = np.abs(rows).max(axis=0)
-            rows = rows / (sizes := np.where(sizes > 0, sizes, 1))
-            triangle, pivots = qr(rows.T, mode="r", pivoting=True)
-            rank = int((np.abs(np.diagonal(triangle)) > _ROUNDING).sum())
-            self._to_weights = np.linalg.pinv(rows[pivots[:rank]]) / sizes[:, None]
-
-    def along(self, slope: Floats) -> Floats:
-        """(d,): the weights of the corner that lies farthest along a slope."""
-        if self._to_weights is None:
-            return np.sign(slope)
-        return self._to_weights @ np.sign(slope @ self._to_weights)
 
 
 def _weights(fit: LinearFit, h: int, values: Floats) -> Floats:

@@ -14,6 +14,8 @@ from linmdp_envs.features import FiniteFeatures
 
 #: Where states never repeat, about this many tuples are kept for each direction of each step.
 _TUPLES_PER_DIRECTION = 300
+#: A sample of less could miss outcomes that are too common to count as unseen.
+LEAST_SHARE = 0.05
 
 
 class Evidence:

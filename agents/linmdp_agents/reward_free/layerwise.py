@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from numpy.typing import ArrayLike
 
 from linmdp_agents.estimation.budget import even_split
-from linmdp_agents.estimation.certificate import Certificate, certify
+from linmdp_agents.estimation.certificate import Certificate, certify, unless_refuted
 from linmdp_agents.estimation.empirical import EmpiricalModel, Log
 from linmdp_agents.estimation.evidence import Evidence
 from linmdp_agents.estimation.sketch import Sketch
@@ -63,6 +63,7 @@ class LayerwiseDesign(Explorer):
         self.designs: list[StageDesign] = []
         self._evidence: Evidence | None = None
         self._certificate: Certificate | None = None
+        self._bound: float | None = None
 
     @property
     def traits(self) -> Traits:
@@ -73,7 +74,9 @@ class LayerwiseDesign(Explorer):
     @property
     def certificate(self) -> float | None:
         """After a run, a bound on `worst_gap` from the data alone, at level 1 - `delta`."""
-        return self._certified(self._evidence).bound if self._evidence else None
+        if self._evidence and self._bound is None:
+            self._bound = unless_refuted(self._certified(self._evidence).bound, self._evidence)
+        return self._bound
 
     def budget(self, features: Features) -> int:
         """The cap, if `run` is given no episodes."""
@@ -83,7 +86,7 @@ class LayerwiseDesign(Explorer):
 
     def learn(self, loop: Loop) -> EmpiricalModel:
         evidence = Evidence(self.model_from_log(loop, self.ridge), loop.offline)
-        self.designs, self._evidence, self._certificate = [], evidence, None
+        self.designs, self._evidence, self._certificate, self._bound = [], evidence, None, None
         self.planner = evidence.model  # A run that is cut short still leaves what it has learnt.
         if self.epsilon is None:
             deployments = min(self.deployments or loop.horizon, loop.remaining)
@@ -91,6 +94,8 @@ class LayerwiseDesign(Explorer):
                 self._deploy(loop, evidence, episodes)
         else:
             self._explore_until(self.epsilon, loop, evidence)
+            # A run that stops claims to have reached epsilon, so this cannot wait until it is read.
+            self._bound = unless_refuted(self._certified(evidence).bound, evidence)
         return evidence.model
 
     def _deploy(self, loop: Loop, evidence: Evidence, episodes: int) -> None:
@@ -99,7 +104,7 @@ class LayerwiseDesign(Explorer):
 
     def _add(self, evidence: Evidence, tuples: Transitions) -> None:
         evidence.add(tuples)
-        self._certificate = None
+        self._certificate = self._bound = None
 
     def _certified(self, evidence: Evidence) -> Certificate:
         if self._certificate is None:
@@ -188,4 +193,5 @@ def certificate_from_log(
     """The `certificate` of `plan_from_log`: a bound on its worst gap, at level 1 - `delta`."""
     agent = LayerwiseDesign(delta=delta)
     model = EmpiricalModel(features, log, agent.ridge, stationary=stationary)
-    return certify(Evidence(model, log), delta).bound
+    evidence = Evidence(model, log)
+    return unless_refuted(certify(evidence, delta).bound, evidence)
