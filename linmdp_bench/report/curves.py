@@ -1,12 +1,11 @@
 """Figures of what happened during runs: regret, gap and deployments."""
 
-import textwrap
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.collections import PolyCollection
-from matplotlib.lines import Line2D
 
 from linmdp_bench.report.canvas import Chart, Panel
 from linmdp_bench.report.selection import (
@@ -49,10 +48,10 @@ def deployment_chart(results: Results) -> Chart:
     shown = _panels_of(rows, rows["episode"] > 0, results.options.side_by_side)
     caption = (
         "How many policies had been deployed by each episode. A mixture counts as one. Agents "
-        "whose counts agree to within 5% share a line."
+        "whose counts agree to within 5% in every panel share a line."
     )
-    title = "Episodes against deployments"
-    return Chart("deployments", title, caption, shown, _draw_deployments, (3.6, 3.2))
+    draw = partial(_draw_deployments, lines=_shared_lines([here for _, here in shown]))
+    return Chart("deployments", "Episodes against deployments", caption, shown, draw)
 
 
 def _reward_seeking(curves: pd.DataFrame) -> pd.DataFrame:
@@ -105,22 +104,30 @@ def _draw_gap(panel: Panel, rows: pd.DataFrame) -> None:
     panel.label("episodes", "gap of the policy played" if known else "return", rows)
 
 
-def _draw_deployments(panel: Panel, rows: pd.DataFrame) -> None:
-    lines: list[tuple[pd.DataFrame, pd.Series[float], list[str]]] = []
-    for (label,), series in groups(rows[rows["status"] == "ok"], ["legend"]):
-        counts = curves_by_seed(series, "deployments").mean()
-        for _, drawn, labels in lines:
-            if drawn.index.equals(counts.index) and np.allclose(drawn, counts, rtol=0.05):
-                labels.append(label)
-                break
-        else:
-            lines.append((series, counts, [label]))
-    entries = []
-    for place, (series, _, labels) in enumerate(lines):
-        style = panel.style(series)
+def _shared_lines(rows_by_panel: list[pd.DataFrame]) -> dict[str, list[str]]:
+    """For each agent that is drawn, all those whose deployments its line stands for."""
+    counts: dict[str, list[pd.Series[float]]] = {}
+    for place, rows in enumerate(rows_by_panel):
+        for (label,), series in groups(rows[rows["status"] == "ok"], ["legend"]):
+            curve = curves_by_seed(series, "deployments").mean()
+            counts.setdefault(label, []).append(pd.concat({place: curve}))
+    joined = {label: pd.concat(curves) for label, curves in counts.items()}
+    lines: dict[str, list[str]] = {}
+    for label, curve in joined.items():
+        first = next((drawn for drawn in lines if _agree(joined[drawn], curve)), label)
+        lines.setdefault(first, []).append(label)
+    return lines
+
+
+def _agree(one: "pd.Series[float]", other: "pd.Series[float]") -> bool:
+    return one.index.equals(other.index) and np.allclose(one, other, rtol=0.05)
+
+
+def _draw_deployments(panel: Panel, rows: pd.DataFrame, lines: dict[str, list[str]]) -> None:
+    drawn = rows[(rows["status"] == "ok") & rows["legend"].isin(lines)]
+    for place, ((label,), series) in enumerate(groups(drawn, ["legend"])):
+        style = panel.entry("; ".join(lines[label]), panel.style(series))
         _band(panel, series, "deployments", style, place)
-        entries.append((Line2D([], [], **style), textwrap.fill("; ".join(labels), 50)))
-    panel.inner_legend(entries)
     panel.note_failures(rows)
     panel.logarithmic("x")
     panel.logarithmic("y")

@@ -38,8 +38,11 @@ def final_gap_chart(results: Results) -> Chart:
         "Small dots are single seeds. Where gaps differ tenfold, the scale is logarithmic from its "
         "first mark on."
     )
-    longest = max((len(name) for _, rows in shown for name in _row_names(rows)), default=0)
-    width = _PLOT_WIDTH + _LETTER_WIDTH * longest / (1 if len(shown) == 1 else 1.6)
+    names = {tuple(_row_names(rows)) for _, rows in shown}
+    longest = max((len(name) for each in names for name in each), default=0)
+    # Panels with the same rows share one column of names.
+    sharing = min(len(shown), 2) if len(names) == 1 else 1
+    width = _PLOT_WIDTH + _LETTER_WIDTH * longest / sharing
     size = width, 1.05 + _ROW_HEIGHT * tallest
     return Chart("final-gap", "Gap at the end", caption, shown, _draw_final_gap, size)
 

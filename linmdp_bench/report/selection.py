@@ -150,7 +150,7 @@ def panels(rows: pd.DataFrame, side_by_side: bool = False) -> list[tuple[str, pd
         for log in here.loc[~without, "log"].unique():
             shown = here[(here["log"] == log) | (without & (not side_by_side))]
             all_read_it = all(log_use(each) == "with log" for _, each in groups(shown, SERIES))
-            found.append((f"{env}\n{'log' if all_read_it else 'log, where used'}: {log}", shown))
+            found.append((f"{env}\nlog: {log}{'' if all_read_it else ' (some agents)'}", shown))
     return found
 
 

@@ -217,7 +217,7 @@ def test_legends_and_rows_say_who_used_the_log(bench, study, figures):
     assert rows["log_used"].tolist() == [False, False, True]
     names = ["HyQ, with log", "HyQ, no log", "Constant, log not read"]
     assert [text.get_text() for text in figures[0].legends[0].texts][:3] == names
-    assert figures[0].axes[0].get_title().endswith("log, where used: uniform")
+    assert figures[0].axes[0].get_title().endswith("log: uniform (some agents)")
     assert table("summary")["remarks"].tolist() == ["", "", "log not read"]
 
     bench(study | {"report": only("regret") | {"side_by_side": True}}, report=True)
