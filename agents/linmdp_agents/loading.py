@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from linmdp_agents.from_log.tables import NamedActions
 from linmdp_agents.least_squares.policies import FittedPolicy
 from linmdp_agents.least_squares.saving import StoredPolicy, read_policy, signature
 from linmdp_agents.loop.result import Result
@@ -22,7 +23,7 @@ from linmdp_envs.storage.atomic import PathLike
 
 def load_policy(
     path: PathLike, features: FeaturesLike | None = None, env: Env | None = None
-) -> FittedPolicy:
+) -> FittedPolicy | NamedActions:
     """The policy that `policy.save(path)` wrote, given the `features` that it was fitted with.
 
     `env` gives the features if they were its own. It is also needed for a function of (h, s) pairs,
@@ -46,7 +47,8 @@ def load_policy(
     if not _are_the_same(feature_map, stored):
         hint = "; if they are, pass env too" if isinstance(feature_map, FunctionFeatures) else ""
         raise ValueError(f"these are not the features that {path} was fitted with{hint}")
-    return FittedPolicy(feature_map, stored.steps, stored.bounds, stored.backup)
+    policy = FittedPolicy(feature_map, stored.steps, stored.bounds, stored.backup)
+    return NamedActions(policy, stored.action_names) if stored.action_names else policy
 
 
 def load_result(

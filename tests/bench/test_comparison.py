@@ -143,7 +143,7 @@ def test_figures_are_axes_to_edit():
     assert (ax.get_yscale(), ax.get_title()) == ("log", "Mine")
     assert ax.lines[0].get_ydata()[-1] == pytest.approx(found.table()["regret"][0])
     assert len({line.get_color() for line in ax.lines[:3]}) == 3
-    legend = lb.plot_deployments(found).get_legend()
+    (legend,) = lb.plot_deployments(found).figure.legends
     assert [text.get_text() for text in legend.texts] == ["a; b", "c"]
     with pytest.raises(ValueError, match="nothing to show"):
         found.plot("worst-gap")

@@ -269,3 +269,13 @@ def test_censoring_does_not_make_endings_look_more_common_to_an_agent():
     log = le.Dataset.from_frame(pd.DataFrame(rows, columns=headings))
     tuples = log.for_agent(gym.make("FrozenLake-v1"))
     assert tuples.terminated[tuples.step == 0].mean() == pytest.approx(0.5, abs=0.01)
+
+
+def test_names_that_differ_by_a_spreadsheets_apostrophe_are_never_merged(tmp_path):
+    frame = pd.DataFrame({"step": 0, "state": ["=a", "'=a"], "action": 0, "reward": 1.0})
+    le.Dataset.from_frame(frame).save(path := tmp_path / "log.csv")
+    assert le.load_dataset(path).to_frame()["state"].tolist() == ["=a", "'=a"]
+
+    frame.to_csv(path, index=False)
+    with pytest.raises(ValueError, match="=a both with an apostrophe in front and without"):
+        le.load_dataset(path)

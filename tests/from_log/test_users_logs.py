@@ -62,6 +62,17 @@ def test_names_are_matched_between_logs(customers):
     assert ends(same) == pytest.approx(ends(la.value_interval(policy, log)))
 
 
+def test_a_saved_policy_for_vector_states_keeps_its_action_names(tmp_path):
+    frame = pd.DataFrame({"step": 0, "action": ["wait", "call"] * 50, "reward": [0.0, 1.0] * 50})
+    frame = frame.assign(state_0=np.linspace(0, 1, 100), state_1=0.5)
+    features = le.BatchFeatures(lambda h, states: np.tile(np.eye(2), (len(states), 1, 1)))
+    log, other = (read(frame, action_names=x) for x in (["wait", "call"], ["call", "wait"]))
+    la.fit_policy(la.FQI(), log, features=features).save(tmp_path / "policy.npz")
+
+    policy = la.load_policy(tmp_path / "policy.npz", features)
+    assert la.value_interval(policy, other, features=features).value == pytest.approx(1, abs=0.01)
+
+
 class Contrary:
     """A user's agent, which wants action 0."""
 

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from linmdp_agents.least_squares import FittedPolicy
 from linmdp_envs import Policy, TabularPolicy, checks
 from linmdp_envs.arrays import Floats, Immutable, States
+from linmdp_envs.storage.atomic import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,7 +97,7 @@ class PolicyTable(Immutable):
 class NamedActions:
     """A `policy` whose states cannot be listed, with the names of its actions.
 
-    Whatever else that policy offers, such as `q` and `save`, this one does too.
+    Whatever else that policy offers, such as `q`, this one does too.
     """
 
     policy: Policy
@@ -109,6 +111,12 @@ class NamedActions:
     def probabilities(self, h: int, observations: States) -> Floats:
         """(n, A): the chance of each of `action_names` in n states."""
         return self.policy.probabilities(h, observations)
+
+    def save(self, path: PathLike) -> None:
+        """Write a linear policy's weights and these names to an .npz file, for `load_policy`."""
+        if not isinstance(self.policy, FittedPolicy):
+            raise ValueError(f"a {type(self.policy).__name__} has no weights to save")
+        self.policy.save(path, self.action_names)
 
     def renumbered(self, actions: Sequence[str] | None) -> Policy:
         """The same policy for a log that numbers the actions in its own way."""

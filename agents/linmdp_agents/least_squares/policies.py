@@ -45,9 +45,9 @@ class FittedPolicy:
         """The policy that is greedy in the same Q."""
         return FittedPolicy(self.features, self.steps, self.bounds)
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, action_names: Sequence[str] | None = None) -> None:
         """Write a linear policy's weights to an .npz file, for `load_policy`."""
-        write_policy(path, self.features, self.steps, self.bounds, self.backup)
+        write_policy(path, self.features, self.steps, self.bounds, self.backup, action_names)
 
     @cached_property
     def q_function(self) -> StepFunction:

@@ -34,6 +34,7 @@ class StoredPolicy(NamedTuple):
     #: A few states, and what `signature` gave for them, by which other features are told apart.
     examples: States
     signature: Floats
+    action_names: list[str] | None
 
 
 def write_policy(
@@ -42,6 +43,7 @@ def write_policy(
     steps: Sequence[StepFunction],
     bounds: Bounds,
     backup: Backup,
+    action_names: Sequence[str] | None,
 ) -> None:
     linear = [q for q in steps if isinstance(q, StepQ) and isinstance(q.estimate, LinearEstimate)]
     if len(linear) < len(steps) or not (backup is maximum or isinstance(backup, Softmax)):
@@ -62,6 +64,7 @@ def write_policy(
         "sizes": [features.horizon, features.n_actions, features.dim],
         "n_states": features.n_states if isinstance(features, FiniteFeatures) else None,
         "temperature": backup.temperature if isinstance(backup, Softmax) else None,
+        "action_names": action_names and list(action_names),
     }
     if isinstance(reward := linear[0].reward, Table):
         arrays["reward"] = reward.values
@@ -95,7 +98,9 @@ def read_policy(path: PathLike) -> StoredPolicy:
             steps.append(
                 StepQ(h, estimate, shifts[h], reward, bonus, bounds.low[h], bounds.high[h])
             )
-        temperature = metadata["temperature"]
+        temperature, names = metadata["temperature"], metadata.get("action_names")
+        if names is not None and len(names) != n_actions:
+            raise ValueError(f"it has {len(names)} names for its {n_actions} actions")
         return StoredPolicy(
             steps,
             bounds,
@@ -104,6 +109,7 @@ def read_policy(path: PathLike) -> StoredPolicy:
             metadata["n_states"],
             arrays["examples"],
             arrays["signature"],
+            names,
         )
     except KeyError as error:
         raise ValueError(f"it lacks {error}") from error

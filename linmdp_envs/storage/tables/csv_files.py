@@ -100,12 +100,20 @@ def _cells(file: IO[str], columns: Mapping[str, Any] | None) -> tuple[pd.DataFra
     _check_widths(frame, layout, separator)
     if row_names and not frame[0].is_unique:
         raise ValueError(f"its rows have one value more than its headings. {_ONE_VALUE_EACH}")
-    for at in layout.labels:
-        if escaped := {
-            x: x[1:] for x in frame[at].dropna().unique() if re.match(f"'{_FORMULA}", x)
-        }:
-            frame[at] = frame[at].replace(escaped)
+    _unescape(frame, layout)
     return frame, layout
+
+
+def _unescape(frame: pd.DataFrame, layout: Layout) -> None:
+    names = {x for at in layout.labels for x in frame[at].dropna().unique()}
+    escaped = {x: x[1:] for x in names if re.match(f"'{_FORMULA}", x)}
+    if twice := sorted(x for x in escaped.values() if x in names and x not in escaped):
+        raise ValueError(
+            f"it has the name {twice[0]} both with an apostrophe in front and without. That may "
+            "only keep a spreadsheet from running it, so write it one way, or rename one of the two"
+        )
+    for at in layout.labels if escaped else ():
+        frame[at] = frame[at].replace(escaped)
 
 
 def _fields(line: str, separator: str) -> list[str]:
