@@ -34,10 +34,6 @@ class FiniteFeatures(Features):
         """(S, A): phi' matrix phi."""
 
     @abstractmethod
-    def mean(self, h: int, mass: Floats) -> Floats:
-        """(d,): the sum of phi, weighted by `mass` (S, A)."""
-
-    @abstractmethod
     def covariance(self, h: int, mass: Floats) -> Floats:
         """(d, d): the sum of phi phi', weighted by `mass` (S, A)."""
 
@@ -87,9 +83,6 @@ class TableFeatures(FiniteFeatures):
         rows = self._rows(h)
         forms: Floats = np.einsum("nd,nd->n", rows @ matrix, rows)
         return forms.reshape(self.n_states, self.n_actions)
-
-    def mean(self, h: int, mass: Floats) -> Floats:
-        return mass.ravel() @ self._rows(h)
 
     def covariance(self, h: int, mass: Floats) -> Floats:
         visited = np.flatnonzero(mass)
@@ -166,9 +159,6 @@ class OneHotFeatures(FiniteFeatures):
 
     def quadratic(self, h: int, matrix: Floats) -> Floats:
         return self.linear(h, np.diagonal(matrix))
-
-    def mean(self, h: int, mass: Floats) -> Floats:
-        return mass.flatten()
 
     def covariance(self, h: int, mass: Floats) -> Floats:
         checks.fits_in_memory("a dense one-hot covariance", 8 * self.dim**2)

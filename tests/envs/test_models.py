@@ -126,7 +126,6 @@ def test_one_hot_algebra_equals_that_of_an_identity_table():
         "taken": (states, np.array([1, 0, 0])),
         "linear": (matrix[0],),
         "quadratic": (matrix,),
-        "mean": (mass,),
         "covariance": (mass,),
     }.items():
         expected = getattr(table, method)(1, *arguments)
