@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 from loky import cpu_count
-from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from linmdp_agents.loop.progress import rich_progress
 from linmdp_bench.jobs.job import Job, Record, failure, short_digest
 from linmdp_bench.jobs.own_code import unchanged
 from linmdp_bench.jobs.versions import differences
@@ -135,4 +135,4 @@ def _with_settings(record: Record, job: Job) -> Record:
 
 def progress_bar(show: bool, transient: bool = False) -> Progress:
     columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn()
-    return Progress(*columns, console=Console(stderr=True), disable=not show, transient=transient)
+    return rich_progress(*columns, show=show, transient=transient)

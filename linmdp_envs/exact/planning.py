@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import overload
 
 import numpy as np
@@ -25,8 +25,8 @@ class Solution:
     """V* from the start distribution, an optimal `policy` (H, S), and Q* as `q` (H, S, A)."""
 
     value: float
-    policy: Ints
-    q: Floats
+    policy: Ints = field(repr=False)
+    q: Floats = field(repr=False)
     #: The numerical error of `value`, of which a finite model has none.
     error: float = 0.0
 

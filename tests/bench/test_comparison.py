@@ -1,4 +1,6 @@
 import random
+import sys
+import warnings
 from dataclasses import dataclass
 
 import gymnasium as gym
@@ -134,6 +136,14 @@ def test_the_first_failure_ends_a_comparison():
         compare({"a": HyQ(), "b": Forgetful("no policy")})
     assert "Traceback" in raised.value.__notes__[0]
     assert raised.value.results.query("status == 'ok'")["seed"].unique().tolist() == [0]
+
+
+def test_a_notebook_without_widgets_gets_no_warning(monkeypatch):
+    monkeypatch.setattr("rich.console._is_jupyter", lambda: True)
+    monkeypatch.setitem(sys.modules, "ipywidgets", None)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        found = lb.compare({"a": HyQ()}, gym.make("LinearMDP-v0", horizon=2), 3, seeds=2)
+    assert found.table()["seeds"].tolist() == [2]
 
 
 def test_figures_are_axes_to_edit():

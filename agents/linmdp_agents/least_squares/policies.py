@@ -33,6 +33,11 @@ class FittedPolicy:
     ) -> None:
         self.features, self.steps, self.bounds, self.backup = features, steps, bounds, backup
 
+    def __repr__(self) -> str:
+        features = self.features
+        sizes = f"{features.horizon} steps and {features.n_actions} actions"
+        return f"Policy for {sizes}, fitted on {features.dim} features"
+
     def probabilities(self, h: int, observations: States) -> Floats:
         """(n, A): the chance of each action."""
         return self.chances(self._points(h, observations))
