@@ -182,18 +182,32 @@ class Dataset(Immutable):
         """The plain tuples, row for row, with observations in place of hidden states."""
         return PlainRows.of(self._rows.seen) if self.stationary else self._rows.seen
 
-    def for_agent(self, env: Env) -> Transitions:
-        """The tuples to learn from, once it is checked that the log belongs to `env`.
+    def for_agent(
+        self, env: Env | None = None, *, horizon: int | None = None, pooled: bool = False
+    ) -> Transitions:
+        """The tuples to learn from, once it is checked that the log belongs to any `env` given.
 
-        Episodes that ended early go on in the model's absorbing state, and rows that are
-        `censored` before the last step are left out.
+        Episodes that ended early go on in the model's absorbing state. Rows that are `censored`
+        are left out, unless they are at the last step of `horizon` and steps are not `pooled`.
         """
-        rows, mdp = self.on(env)._rows, _model_of(env)
-        data = endings.learnable(rows, mdp.horizon if mdp else None, clock_of(env))
-        numbered = is_indexed(data.state) and not transforming_wrappers(env)
-        if isinstance(mdp, LinearMDP) and numbered and endings.absorbing_state(mdp) is not None:
-            return endings.padded(data, mdp.shape, self.stationary)
+        if env is None:
+            rows, shape, clock = self._rows, self.model_shape, horizon
+            absorbs = shape is not None
+        else:
+            rows, mdp, clock = self.on(env)._rows, _model_of(env), clock_of(env)
+            shape = (mdp.horizon, getattr(mdp, "n_states", 0), mdp.n_actions) if mdp else None
+            absorbs = isinstance(mdp, LinearMDP) and endings.absorbing_state(mdp) is not None
+            absorbs &= not transforming_wrappers(env)
+        data = endings.learnable(rows, shape[0] if shape else horizon, clock, bool(shape), pooled)
+        if shape and absorbs and is_indexed(data.state):
+            return endings.padded(data, shape, self.stationary)
         return data
+
+    @property
+    def model_shape(self) -> tuple[int, int, int] | None:
+        """(H, S, A) of the model that the log is known to come from. S is 0 if it is continuous."""
+        origin = self.origin
+        return origin.model.shape if origin and origin.model and not origin.wrappers else None
 
     def on(self, env: Env, *, approximate: bool = False) -> "Dataset":
         """The same log, checked to belong to `env`, whose features then measure its coverage.
@@ -234,12 +248,11 @@ class Dataset(Immutable):
         An episode that ended early stays in the absorbing state, where it takes action 0. All
         steps of a stationary log are alike.
         """
-        model = self.origin.model if self.origin and not self.origin.wrappers else None
-        if model is None or not is_indexed(self.state):
+        if (shape := self.model_shape) is None or not is_indexed(self.state):
             return None
-        data = endings.padded(self.columns, (*model.shape[:2], 1), self.stationary)
-        cells = np.ravel_multi_index((data.step, data.state, data.action), model.shape)
-        counts = np.bincount(cells, minlength=math.prod(model.shape)).reshape(model.shape)
+        data = endings.padded(self.columns, (*shape[:2], 1), self.stationary)
+        cells = np.ravel_multi_index((data.step, data.state, data.action), shape)
+        counts = np.bincount(cells, minlength=math.prod(shape)).reshape(shape)
         if self.stationary:
             counts[1:] = counts[0]
         frequencies: Floats = counts / np.maximum(counts.sum(axis=(1, 2), keepdims=True), 1)
@@ -354,8 +367,7 @@ class Dataset(Immutable):
 
     def _measure(self, of: str) -> Coverage | None:
         measured = self._provenance.coverage
-        origin = self.origin
-        is_continuous = origin and origin.model and not (origin.model.shape[1] or origin.wrappers)
+        is_continuous = self.model_shape and not self.model_shape[1]
         by_tuples = of == "sample_nu" and is_continuous
         if of not in measured and ((nu := getattr(self, of)) is not None or by_tuples):
             if self._mdp is None and self.origin and self.origin.is_rebuildable:

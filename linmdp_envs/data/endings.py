@@ -37,6 +37,8 @@ def in_model(rows: Rows, mdp: LinearMDP, approximate: bool, place: Place) -> Row
         # The log does not say why it stops. At a step where one episode cannot end, it was cut.
         censored = lacking & np.isin(data.step, data.step[lacking & ~absorbed & ~final])
         ended = ended & ~censored
+    # The model's clock ends every episode, so only the log's own word makes that a true ending.
+    censored = censored | (lacking & final & ~(absorbed & (data.truncated is not None)))
     if (absorbed := absorbed & ended).any():
         possible = chances_of(data, mdp) > 0
         # At the last step, every episode is terminated, whether or not it was absorbed.
@@ -56,23 +58,29 @@ def in_model(rows: Rows, mdp: LinearMDP, approximate: bool, place: Place) -> Row
     )
 
 
-def learnable(rows: Rows, horizon: int | None, time_limit: int | None) -> Transitions:
+def learnable(
+    rows: Rows, horizon: int | None, time_limit: int | None, modelled: bool, pooled: bool
+) -> Transitions:
     """The tuples, such that no agent takes a value from a next state that was not logged.
 
     A censored row is left out unless it is at the last step, where its reward is its whole value.
+    If steps are `pooled`, that row would serve the earlier steps too, and so goes as well.
     """
-    data, lacking = rows.seen, rows.lacks_next
-    if data.truncated is not None and horizon is None:
+    data, lacking, unknown = rows.seen, rows.lacks_next, rows.censored
+    if data.truncated is not None and not modelled:
         # The horizon of a run may lie beyond the clock that stopped the log.
         goes_on = data.truncated & ~lacking & (data.step + 1 != time_limit)
         data.terminated, data.truncated = data.terminated & ~goes_on, data.truncated & ~goes_on
     if not lacking.any():
         return data
-    data.truncated = ~lacking & (False if data.truncated is None else data.truncated)
     last_step = data.step.max() if horizon is None else horizon - 1
-    ended = data.terminated & ~rows.censored & ~data.truncated
-    lost = rows.censored | surplus_endings(data, ended, rows.censored)
-    return data[~lost | (data.step == last_step)]
+    pooled = pooled and horizon != 1
+    if data.truncated is None and pooled and not rows.stationary:
+        unknown = lacking & (data.step == data.step.max())  # A clock stops all that get so far.
+    data.truncated = ~lacking & (False if data.truncated is None else data.truncated)
+    ended = data.terminated & ~unknown & ~data.truncated
+    lost = unknown | surplus_endings(data, ended, unknown)
+    return data[~lost | ((data.step == last_step) & (not pooled))]
 
 
 def surplus_endings(data: Transitions, ended: Bools, unknown: Bools) -> Bools:

@@ -118,7 +118,7 @@ def test_episodes_that_the_model_cannot_end_were_cut(env):
     frame = le.generate_dataset(env, "uniform", 50, mode="trajectories").to_frame()
     frame = frame.drop(columns=["next_state", "terminated"]).query("step < 2 or episode < 10")
     data = le.Dataset.from_frame(frame, env)
-    assert data.censored.sum() == 40 and len(data) == 120
+    assert data.censored.sum() == 50 and len(data) == 120
     assert np.bincount(data.for_agent(env).step).tolist() == [50, 10, 10, 10]
 
 

@@ -28,6 +28,7 @@ from linmdp_agents.least_squares.fused import for_kernel
 from linmdp_agents.least_squares.moments import StateSums
 from linmdp_agents.least_squares.points import all_points, points_of
 from linmdp_agents.least_squares.sweep import without_clock
+from linmdp_agents.loop.logs import reward_free_tuples
 from linmdp_envs import Dataset, Features, TableFeatures, Transitions, checks
 from linmdp_envs.arrays import States
 from linmdp_envs.features import BatchFeatures, FiniteFeatures
@@ -64,11 +65,7 @@ class EmpiricalModel:
         # The tuples of each step that go on, and those that end an episode.
         self._counts = np.zeros((features.horizon, 2), np.int64)
         if log is not None:
-            if not isinstance(log, Dataset | Transitions):
-                raise ValueError(f"log must be a dataset, as from load_dataset, got {log!r}")
-            tuples = log.transitions if isinstance(log, Dataset) else log
-            tuples.check(features.horizon, getattr(features, "n_states", None), features.n_actions)
-            self.add(tuples)
+            self.add(reward_free_tuples(log, features, stationary))
 
     def add(self, tuples: Transitions) -> None:
         """Add data."""

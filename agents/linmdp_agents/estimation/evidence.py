@@ -8,9 +8,11 @@ import numpy as np
 from linmdp_agents.estimation.empirical import EmpiricalModel, Log
 from linmdp_agents.least_squares import LinearFit, linear_fit
 from linmdp_agents.least_squares.functions import at_tuples
-from linmdp_envs import Dataset, Transitions
+from linmdp_agents.loop.logs import reward_free_tuples
+from linmdp_envs import Transitions
 from linmdp_envs.arrays import Floats, Ints
 from linmdp_envs.features import FiniteFeatures
+from linmdp_envs.transitions import PlainRows
 
 #: Where states never repeat, about this many tuples are kept for each direction of each step.
 _TUPLES_PER_DIRECTION = 300
@@ -23,10 +25,12 @@ class Evidence:
 
     def __init__(self, model: EmpiricalModel, log: Log) -> None:
         self.model, self.n_tuples, self.n_starts = model, 0, 0
+        #: Whether the same rows stand at every step, as those of a log with no steps do.
+        self.has_copies = False
         self._batches: list[Transitions] = []
         self._codes: list[Ints] = []
         if log is not None:
-            self._keep(log.transitions if isinstance(log, Dataset) else log)
+            self._keep(reward_free_tuples(log, model.features, model.fit.stationary))
 
     def add(self, tuples: Transitions) -> None:
         self.model.add(tuples)
@@ -59,6 +63,7 @@ class Evidence:
 
     def _keep(self, tuples: Transitions) -> None:
         features = self.model.features
+        self.has_copies |= isinstance(tuples, PlainRows) and not self.model.fit.stationary
         self.n_tuples += len(tuples)
         self.n_starts += len(tuples.starts)
         timed_out = tuples.truncated

@@ -34,8 +34,9 @@ class Fit(ABC):
     def add(
         self,
         tuples: Transitions | None,
-        offline: bool = False,
         weights: StepFunction | Floats | None = None,
+        *,
+        offline: bool = False,
     ) -> None:
         """Add data, if there are any. In a linear fit, each tuple may count `weights` times."""
         if tuples is None:
@@ -46,6 +47,10 @@ class Fit(ABC):
             # Tuples that share a regression must be weighed in one step's units.
             placed = replace(tuples, step=0 * tuples.step) if self.stationary else tuples
             weights = at_tuples(weights, self.features, placed)
+        if weights is not None:
+            weights = checks.finite_array("weights", weights, N=len(tuples))
+            if (weights < 0).any():
+                raise ValueError(f"weights cannot be negative, got {weights.min():g}")
         if self.stationary:
             tuples = without_clock(tuples, self.features.horizon)
         self._add(tuples, offline, weights)

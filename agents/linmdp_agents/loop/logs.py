@@ -7,7 +7,7 @@ import numpy as np
 
 from linmdp_agents.loop.task import Task
 from linmdp_agents.loop.traits import Traits
-from linmdp_envs import Dataset, Transitions, checks
+from linmdp_envs import Dataset, Features, Transitions, checks
 from linmdp_envs.transitions import PlainRows
 
 
@@ -21,11 +21,12 @@ class Log:
     absorbing: bool = False
 
     @classmethod
-    def checked(cls, given: Dataset | Transitions, task: Task) -> Self:
+    def checked(cls, given: Dataset | Transitions, task: Task, traits: Traits) -> Self:
         dataset = Dataset.from_transitions(given) if isinstance(given, Transitions) else given
         if not isinstance(dataset, Dataset):
             raise ValueError(f"offline must be a dataset, as from load_dataset, got {given!r}")
-        tuples, features = dataset.for_agent(task.env), task.features
+        features = task.features
+        tuples = dataset.for_agent(task.env, horizon=features.horizon, pooled=traits.stationary)
         tuples.check(features.horizon, task.n_states, features.n_actions)
         return cls(tuples, features.horizon, dataset.stationary, absorbing=task.known is not None)
 
@@ -38,6 +39,19 @@ class Log:
                 truncated = None if tuples.truncated is None else tuples.truncated & ends
                 tuples = replace(tuples, terminated=ends, truncated=truncated)
         return with_steps(tuples, self.horizon, traits.stationary) if self.stationary else tuples
+
+
+def reward_free_tuples(log: Dataset | Transitions, features: Features, pooled: bool) -> Transitions:
+    """What `run` would show a reward-free agent of a log, where there is no environment."""
+    if not isinstance(log, Dataset | Transitions):
+        raise ValueError(f"log must be a dataset, as from load_dataset, got {log!r}")
+    horizon = features.horizon
+    tuples = log.for_agent(horizon=horizon, pooled=pooled) if isinstance(log, Dataset) else log
+    tuples.check(horizon, getattr(features, "n_states", None), features.n_actions)
+    if isinstance(log, Transitions):
+        return log
+    checked = Log(tuples, horizon, log.stationary, absorbing=log.model_shape is not None)
+    return checked.shown_to(Traits(reward_free=True, stationary=pooled))
 
 
 def with_steps(rows: Transitions, horizon: int, pooled: bool) -> Transitions:

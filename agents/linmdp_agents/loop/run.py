@@ -76,7 +76,7 @@ def run(
     evaluation = Evaluation(evaluation_episodes, evaluation_env, optimal_value)
     scorer = scorer_for(task, evaluation, scoring_seed)
     every = _score_every(score_every, task, budget)
-    log = None if offline is None else Log.checked(offline, task)
+    log = None if offline is None else Log.checked(offline, task, traits)
 
     with progress_bar(name, budget, progress) as advance:
         meter = Meter(task, traits, scorer, budget, every, env_seed, action_rng, watch, advance)
