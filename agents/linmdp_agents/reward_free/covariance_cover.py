@@ -30,9 +30,9 @@ class CovarianceCover(Explorer):
     """
 
     threshold: float = 0.3
-    bonus: float = 0.003
+    bonus: float = 0.1
     max_rounds: int = 200
-    ridge: float = 1e-3
+    ridge: float = 0.3
     plan_bonus: float = 0.003
     role = Traits(reward_free=True, deployments_per_step=1)
 

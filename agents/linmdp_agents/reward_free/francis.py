@@ -21,7 +21,7 @@ class Francis(Explorer, RefittingAgent):
     After Zanette, Lazaric, Kochenderfer and Brunskill (2020), https://arxiv.org/abs/2008.07737
     """
 
-    ridge: float = 0.01
+    ridge: float = 0.1
 
     def __post_init__(self) -> None:
         super().__post_init__()
