@@ -163,6 +163,6 @@ def test_francis_explores_by_values_that_are_not_clipped():
 
 def test_covariance_cover_stops_on_its_optimistic_value():
     env = gym.make("LinearLock-v0", horizon=3, n_states=10)
-    _, deployed = watched(la.CovarianceCover(bonus=0), env, 60)
-    _, hopeful = watched(la.CovarianceCover(bonus=0.1), env, 60)
+    _, deployed = watched(la.CovarianceCover(bonus=0, ridge=1e-3), env, 60)
+    _, hopeful = watched(la.CovarianceCover(bonus=0.1, ridge=1e-3), env, 60)
     assert len(hopeful[1]) > 2 * len(deployed[1])
