@@ -72,6 +72,19 @@ class Panel:
         self._legend.setdefault(label, Line2D([], [], **style))
         return style
 
+    def level(self, at: float, label: str, style: dict[str, Any], upright: bool = False) -> None:
+        """A line across the panel.
+
+        `axhline` may round 0 to 1e-13, and a log scale would then reach down to there.
+        """
+        axes, style, level, span = self.axes, self.entry(label, style), [at, at], [0, 1]
+        if upright:
+            axes.add_artist(Line2D(level, span, transform=axes.get_xaxis_transform(), **style))
+        else:
+            axes.add_artist(Line2D(span, level, transform=axes.get_yaxis_transform(), **style))
+        axes.update_datalim([level], updatex=upright, updatey=not upright)
+        axes.autoscale_view()
+
     def note_failures(self, rows: pd.DataFrame) -> None:
         counts = {agent: failed(series) for (agent,), series in groups(rows, ["agent"])}
         if said := ", ".join(f"{count} of {agent}" for agent, count in counts.items() if count):

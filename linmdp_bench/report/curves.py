@@ -78,8 +78,9 @@ def _draw_regret(panel: Panel, rows: pd.DataFrame) -> None:
         _band(panel, series, "regret", style, place)
     end, top = rows["episode"].max(), panel.axes.get_ylim()[1]
     uniform = end * uniform_gap(rows)
-    panel.axes.plot([0, end], [0, uniform], **panel.entry("uniform policy", UNIFORM))
-    panel.axes.axhline(0, **panel.entry("optimum", OPTIMUM))
+    shares = np.geomspace(1 / end, 1, 200)  # Many points, since a log scale bends the line.
+    panel.axes.plot(end * shares, uniform * shares, **panel.entry("uniform policy", UNIFORM))
+    panel.level(0, "optimum", OPTIMUM)
     # A uniform policy far above everything else leaves the panel, so as not to flatten the rest.
     top = max(top, 1.03 * uniform) if uniform < 1.5 * top else 1.1 * top
     panel.axes.set(xlim=(0, None), ylim=(-0.03 * top, top))
@@ -97,9 +98,9 @@ def _draw_gap(panel: Panel, rows: pd.DataFrame) -> None:
         else:
             _band(panel, series, y, style, place)
     uniform = uniform_gap(rows) if known else rows["uniform_value"].mean()
-    panel.axes.axhline(uniform, **panel.entry("uniform policy", UNIFORM))
+    panel.level(uniform, "uniform policy", UNIFORM)
     if known:
-        panel.axes.axhline(0, **panel.entry("optimum", OPTIMUM))
+        panel.level(0, "optimum", OPTIMUM)
     panel.axes.set_xlim(0, None)
     panel.label("episodes", "gap of the policy played" if known else "return", rows)
 

@@ -70,10 +70,10 @@ def _draw_final_gap(panel: Panel, rows: pd.DataFrame) -> None:
         axes.hlines(place, low, high, color=style["color"])
         axes.plot(value, place, **style)
     uniform = uniform_gap(rows) if known else rows["uniform_value"].mean()
-    axes.axvline(uniform, **panel.entry("uniform policy", UNIFORM))
+    panel.level(uniform, "uniform policy", UNIFORM, upright=True)
     axes.locator_params(axis="x", nbins=4)
     if known:
-        axes.axvline(0, **panel.entry("optimum", OPTIMUM))
+        panel.level(0, "optimum", OPTIMUM, upright=True)
         gaps = np.append(rows[y].to_numpy(float), [0, uniform])
         _spread_out(axes, rows.groupby("legend")[y].mean().to_numpy(float), gaps)
     axes.set_yticks(range(len(names)), names, size=7.5)
@@ -123,10 +123,10 @@ def _draw_worst_gap(panel: Panel, rows: pd.DataFrame, x: str, y: str, targets: l
             gaps = means(by_seed(series, "budget", "measure"))
             panel.bars(costs.to_numpy(), gaps, style, whole=False)
     for target in targets:
-        panel.axes.axhline(target, **panel.entry("targets", UNIFORM))
+        panel.level(target, "targets", UNIFORM)
     panel.logarithmic("x")
     if logarithmic:
         panel.logarithmic("y")
     else:
-        panel.axes.axhline(0, **panel.entry("optimum", OPTIMUM))
+        panel.level(0, "optimum", OPTIMUM)
     panel.label(x, y, rows)

@@ -159,6 +159,15 @@ def test_figures_are_axes_to_edit():
         found.plot("worst-gap")
 
 
+def test_a_log_scale_spans_the_data_and_not_the_line_at_zero():
+    envs = {f"H = {h}": gym.make("LinearMDP-v0", horizon=h) for h in range(3, 7)}
+    found = lb.compare({"a": HyQ()}, envs, episodes=20, seeds=2, progress=False)
+    assert all(ax.get_ylim()[0] <= 0 for ax in found.plot())
+    assert all(ax.get_ylim()[0] > 0.1 for ax in found.plot(yscale="log"))
+    assert all(ax.get_ylim()[0] > 0.1 for ax in found.plot("gap", yscale="log"))
+    assert all(ax.get_xlim()[0] > 0.1 for ax in found.plot("final-gap", xscale="log"))
+
+
 def test_the_palettes_colours_lie_far_apart():
     colours = np.array([to_rgb(colour) for colour, _ in PALETTE.values()])
     distances = np.linalg.norm(colours[:, None] - colours, axis=2) + np.eye(len(colours))
