@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
 from linmdp_bench.report.selection import failed, groups, is_estimated
@@ -162,11 +164,13 @@ def pictures(chart: Chart, styles: Styles, look: Look) -> Iterator[Picture]:
     count = math.ceil(rows / most)
     each = across * math.ceil(rows / max(count, 1))
     for part in range(count):
-        figure = Figure(layout="constrained")
+        figure = Figure(layout="constrained", dpi=matplotlib.rcParams["savefig.dpi"])
         some = replace(chart, panels=chart.panels[part * each : (part + 1) * each])
         fill_figure(figure, some, styles, look)
+        # A figure that kept its layout engine would be drawn twice for each file.
+        ConstrainedLayoutEngine().execute(figure)
+        figure.set_layout_engine(None)
         png = _saved(figure, "png", {"Software": None})
-        figure.set_layout_engine("none")  # laid out once is enough
         pdf = _saved(figure, "pdf", {"CreationDate": None})
         suffix, of = (f"-{part + 1}", f" ({part + 1} of {count})") if count > 1 else ("", "")
         title = (look.title or chart.title) + of
