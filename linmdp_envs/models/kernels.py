@@ -1,6 +1,6 @@
 """The compiled loops behind `Simulator`, which documents the method and lays out the arrays."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,12 @@ Guide: TypeAlias = NDArray[np.int32]
 _ALMOST_ONE = 1 - 2.0**-53
 #: Episodes advance together in blocks whose rows stay in the cache.
 _BLOCK = 256
+
+
+@compiled_in_place
+def _row(by_step: NDArray[Any], h: int) -> int:
+    """Where step h is, if one step may serve for all. A remainder would be a slow division."""
+    return min(h, len(by_step) - 1)
 
 
 @compiled_in_place
@@ -45,15 +51,15 @@ def next_state(
     action: int,
     uniform: float,
 ) -> int:
-    edges, branch = branches[h % len(branches), state, action], 0
+    edges, branch = branches[_row(branches, h), state, action], 0
     for j in range(1, len(edges)):
         branch += edges[j] <= uniform
     uniform = min((uniform - edges[branch]) / (edges[branch + 1] - edges[branch]), _ALMOST_ONE)
-    n_classes, h_right = len(edges) - 1 - targets.shape[3], h % len(cumulative)
+    n_classes, h_right = len(edges) - 1 - targets.shape[3], _row(cumulative, h)
     if branch >= n_classes:
-        return int(targets[h % len(targets), state, action, branch - n_classes])
+        return int(targets[_row(targets, h), state, action, branch - n_classes])
     if not len(guide):
-        return _bisect(left[h % len(left), state, action], cumulative[h_right], uniform)
+        return _bisect(left[_row(left, h), state, action], cumulative[h_right], uniform)
     arrived = int(guide[h_right, branch, int(uniform * guide.shape[2])])
     while cumulative[h_right, branch, arrived] <= uniform:
         arrived += 1
@@ -126,7 +132,7 @@ def episodes(
                 s = arrived[row - 1] if h else np.searchsorted(starts, uniforms[i, 0], "right")
                 a = draw(policies[played[i], h, s], action_uniforms[i, h])
                 step[row], state[row], action[row] = h, s, a
-                reward[row], ended[row] = rewards[h % len(rewards), s, a], h == horizon - 1
+                reward[row], ended[row] = rewards[_row(rewards, h), s, a], h == horizon - 1
                 arrived[row] = next_state(*law, h, s, a, uniforms[i, 1 + h])
 
 
@@ -154,7 +160,7 @@ def value(
         for pair in range(n_pairs):
             pairs[count] = pair
             count += np.uint64(chance_of[h, pair] > 0)
-        played, rewards_h = int(np.int64(count)), rewards[h % len(rewards)]
+        played, rewards_h = int(np.int64(count)), rewards[_row(rewards, h)]
         for i in range(played):
             state = np.uint64((np.int64(pairs[i]) + 0.5) * per_action)  # Faster than dividing.
             masses[i] = states[state] * chance_of[h, pairs[i]]
@@ -163,10 +169,10 @@ def value(
             break
         for i in range(played, played + 4):
             pairs[i], masses[i] = 0, 0.0
-        _add_rows(latent[:rank], left[h % len(left)], pairs, masses, played)
-        _add_rows(states, right[h % len(right)], classes, latent, rank)
+        _add_rows(latent[:rank], left[_row(left, h)], pairs, masses, played)
+        _add_rows(states, right[_row(right, h)], classes, latent, rank)
         for j in range(targets.shape[2]):
-            targets_h, chances_h = targets[h % len(targets)], chances[h % len(chances)]
+            targets_h, chances_h = targets[_row(targets, h)], chances[_row(chances, h)]
             for i in range(played):
                 states[targets_h[pairs[i], j]] += masses[i] * chances_h[pairs[i], j]
     return total
