@@ -26,7 +26,7 @@ from linmdp_bench.results import SERIES, Results
 from linmdp_bench.statistics import ZERO, mean, means
 from linmdp_envs.arrays import Floats
 
-_ROW_HEIGHT, _PLOT_WIDTH, _LETTER_WIDTH = 0.19, 2.3, 0.06
+_ROW_HEIGHT, _PLOT_WIDTH, _LETTER_WIDTH = 0.19, 2.6, 0.06
 _MOST_DECADES = 4
 
 
