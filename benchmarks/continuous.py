@@ -3,44 +3,29 @@
 Each is measured in a process of its own, since memory is.
 """
 
-import json
-import subprocess
-import sys
 from collections.abc import Iterator
+from functools import partial
 
-from benchmarks.timing import Row
-
-_PROGRAM = """
-import json, resource, sys, time
 import gymnasium as gym
+
 import linmdp_agents as la
 import linmdp_envs as le
+from benchmarks.timing import Row, cpu_seconds, in_new_process, seconds_and_gigabytes
 
-def seconds(work):
-    start = time.process_time()
-    work()
-    return time.process_time() - start
 
-def make():
-    return gym.make(sys.argv[1], state_dim=int(sys.argv[2]))
-
-first, later = (seconds(lambda: le.solve(make().unwrapped.mdp)) for _ in range(2))
-log = le.generate_dataset(make(), "noisy-expert", 1000)
-runs = [
-    seconds(lambda: la.run(la.LSVIUCB(), make(), 1000)),
-    seconds(lambda: la.run(la.HyQ(), make(), 1000, offline=log)),
-]
-unit = 1 if sys.platform == "darwin" else 1024
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-print(json.dumps([first, later, *runs, peak / 1e9]))
-"""
+def measure(env_id: str, state_dim: int) -> tuple[float, ...]:
+    make = partial(gym.make, env_id, state_dim=state_dim)
+    first, later = (cpu_seconds(lambda: le.solve(make().unwrapped.mdp)) for _ in range(2))
+    log = le.generate_dataset(make(), "noisy-expert", 1000)
+    lsvi = cpu_seconds(lambda: la.run(la.LSVIUCB(), make(), 1000))
+    hyq, peak = seconds_and_gigabytes(lambda: la.run(la.HyQ(), make(), 1000, offline=log))
+    return first, later, lsvi, hyq, peak
 
 
 def solving_and_learning() -> Iterator[Row]:
     for env_id in ("LinearContinuousMDP-v0", "LinearContinuousLock-v0"):
         for state_dim in (2, 20):
-            command = [sys.executable, "-c", _PROGRAM, env_id, str(state_dim)]
-            first, later, lsvi, hyq, peak = json.loads(subprocess.check_output(command))
+            first, later, lsvi, hyq, peak = in_new_process(measure, env_id, state_dim)
             name = f"{env_id} in {state_dim} dimensions"
             measured = f"{later:.2f} s; {first:.2f} s at first, which imports scipy.stats"
             yield Row(f"Build and solve {name}", measured, "1 s", first < 1)

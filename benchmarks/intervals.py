@@ -1,17 +1,14 @@
 """A policy and its interval from a million rows, each size in a process of its own."""
 
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 
 import gymnasium as gym
 import numpy as np
 
 import linmdp_agents as la
 import linmdp_envs as le
-from benchmarks.scale import seconds_and_gigabytes
-from benchmarks.timing import Row
+from benchmarks.timing import Row, in_new_process, seconds_and_gigabytes
 
 HORIZON, ACTIONS, DIM = 10, 4, 50
 
@@ -54,11 +51,8 @@ def measured(make, rows: int) -> tuple[float, float]:
 
 def million_rows() -> Iterator[Row]:
     for make in (numbered_states, vector_states):
-        found = []
-        for rows in (10**5, 10**6):
-            with ProcessPoolExecutor(1, get_context("forkserver")) as process:
-                found.append(process.submit(measured, make, rows).result())
-        (tenth, _), (seconds, gigabytes) = found
+        tenth, _ = in_new_process(measured, make, 10**5)
+        seconds, gigabytes = in_new_process(measured, make, 10**6)
         work = f"Fit and interval, a million rows, d = {DIM}, {make.__doc__}"
         met = seconds <= 30 and gigabytes <= 2
         yield Row(work, f"{seconds:.1f} s, {gigabytes:.2f} GB", "30 s, 2 GB", met)

@@ -1,15 +1,11 @@
 """Large problems, each in a process of its own so that its peak memory can be read."""
 
-import resource
-import sys
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from collections.abc import Iterator
 
 import gymnasium as gym
 
 import linmdp_envs as le
-from benchmarks.timing import Row, cpu_seconds
+from benchmarks.timing import Row, in_new_process, seconds_and_gigabytes
 from linmdp_agents import LSVIUCB, HyQ, run
 
 
@@ -46,14 +42,7 @@ def many_episodes() -> None:
     run(LSVIUCB(), gym.make("LinearMDP-v0"), 10**6)
 
 
-def seconds_and_gigabytes(work: Callable[[], None]) -> tuple[float, float]:
-    seconds = cpu_seconds(work)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return seconds, peak / (1e9 if sys.platform == "darwin" else 1e6)
-
-
 def large_problems() -> Iterator[Row]:
     for work in (many_states, many_dimensions, many_steps, taxi, many_episodes):
-        with ProcessPoolExecutor(1, get_context("forkserver")) as process:
-            seconds, gigabytes = process.submit(seconds_and_gigabytes, work).result()
+        seconds, gigabytes = in_new_process(seconds_and_gigabytes, work)
         yield Row(work.__doc__, f"{seconds:.1f} s, {gigabytes:.2f} GB", "4 GB", gigabytes < 4)

@@ -1,9 +1,13 @@
-"""CPU time, and the rows in which it is reported."""
+"""CPU time and peak memory, and the rows in which they are reported."""
 
+import resource
+import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Row(NamedTuple):
@@ -17,6 +21,18 @@ def cpu_seconds(work: Callable[[], object]) -> float:
     start = time.process_time()
     work()
     return time.process_time() - start
+
+
+def seconds_and_gigabytes(work: Callable[[], object]) -> tuple[float, float]:
+    seconds = cpu_seconds(work)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return seconds, peak / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def in_new_process(function: Callable[..., Any], *arguments: object) -> Any:
+    """A plain child would start with this process's peak memory as its own."""
+    with ProcessPoolExecutor(1, get_context("forkserver")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def side_by_side(*works: Callable[[], object], repeats: int = 5) -> list[float]:

@@ -171,11 +171,20 @@ def value(
             pairs[i], masses[i] = 0, 0.0
         _add_rows(latent[:rank], left[_row(left, h)], pairs, masses, played)
         _add_rows(states, right[_row(right, h)], classes, latent, rank)
-        for j in range(targets.shape[2]):
+        if targets.shape[2]:
             targets_h, chances_h = targets[_row(targets, h)], chances[_row(chances, h)]
-            for i in range(played):
-                states[targets_h[pairs[i], j]] += masses[i] * chances_h[pairs[i], j]
+            _add_at(states, targets_h, chances_h, pairs, masses, played)
     return total
+
+
+@compiled_in_place
+def _add_at(
+    out: Floats, targets: Ints, chances: Floats, which: NDArray[np.uint64], weights: Floats, n: int
+) -> None:
+    """out[targets[which]] += weights * chances[which], for the first `n` of both lists."""
+    for i in range(n):
+        for j in range(targets.shape[1]):
+            out[targets[which[i], j]] += weights[i] * chances[which[i], j]
 
 
 @compiled_in_place
