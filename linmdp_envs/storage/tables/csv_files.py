@@ -112,8 +112,9 @@ def _unescape(frame: pd.DataFrame, layout: Layout) -> None:
             f"it has the name {twice[0]} both with an apostrophe in front and without. That may "
             "only keep a spreadsheet from running it, so write it one way, or rename one of the two"
         )
-    for at in layout.labels if escaped else ():
-        frame[at] = frame[at].replace(escaped)
+    for at in layout.labels:
+        if escaped and frame[at].isin(escaped).any():
+            frame[at] = frame[at].replace(escaped)
 
 
 def _fields(line: str, separator: str) -> list[str]:
