@@ -34,7 +34,7 @@ def compiled(function: _Function) -> _Function:
 def compiled_in_place(function: _Function) -> _Function:
     """The same for a kernel that makes no array, and so need not count references to any.
 
-    In kernels that run for microseconds, counting them takes up to half of the time.
+    In kernels that run for microseconds, counting them is a large share of the time.
     """
     return _cached(function, _nrt=False, forceinline=True)
 

@@ -231,7 +231,8 @@ def test_linearity_is_tested_on_states_that_never_repeat(power, fits):
     agent = la.UniformExplorer()
     features = le.BatchFeatures(lambda h, x: np.hstack([x, 1 - x])[:, None])
     result = run(agent, Coin(), 1000, features=features, horizon=2, evaluation_episodes=2)
-    assert (linearity_p_value(Evidence(agent.planner, result.data)) > 0.01) == fits
+    evidence = Evidence(agent.planner, result.data.transitions)
+    assert (linearity_p_value(evidence) > 0.01) == fits
 
 
 @pytest.mark.parametrize("targets", [1, 4])

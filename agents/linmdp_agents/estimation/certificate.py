@@ -18,6 +18,7 @@ import numpy as np
 
 from linmdp_agents.estimation.corners import Corners
 from linmdp_agents.estimation.evidence import LEAST_SHARE, Evidence
+from linmdp_agents.estimation.lack_of_fit import SIGNIFICANT
 from linmdp_agents.estimation.linearity import linearity_p_value
 from linmdp_agents.estimation.sketch import Sketch
 from linmdp_agents.least_squares import FittedPolicy, LinearFit, WeightedPoints, mapped
@@ -31,8 +32,6 @@ LARGEST_GAP = 2.0
 _RESAMPLES = 40
 _RANDOM_STARTS = 3
 _ASCENT_STEPS = 4
-#: The level at which the data are taken to show that the model is not linear.
-_SIGNIFICANT = 0.01
 
 
 class Certificate(NamedTuple):
@@ -69,7 +68,7 @@ def certify(evidence: Evidence, delta: float) -> Certificate:
 
 def unless_refuted(bound: float, evidence: Evidence) -> float:
     """A certificate's `bound`, or else the largest gap if the features do not fit the data."""
-    if not 0 < bound < LARGEST_GAP or (p_value := linearity_p_value(evidence)) >= _SIGNIFICANT:
+    if not 0 < bound < LARGEST_GAP or (p_value := linearity_p_value(evidence)) >= SIGNIFICANT:
         return bound
     warnings.warn(
         f"the data show that transitions are not linear in these features (p = {p_value:.1g}), so "

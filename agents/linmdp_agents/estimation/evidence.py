@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from linmdp_agents.estimation.empirical import EmpiricalModel, Log
+from linmdp_agents.estimation.empirical import EmpiricalModel
 from linmdp_agents.least_squares import LinearFit, linear_fit
 from linmdp_agents.least_squares.functions import at_tuples
-from linmdp_agents.loop.logs import reward_free_tuples
 from linmdp_envs import Transitions
 from linmdp_envs.arrays import Floats, Ints
 from linmdp_envs.features import FiniteFeatures
@@ -23,14 +22,14 @@ LEAST_SHARE = 0.05
 class Evidence:
     """A `model`, and the `log` that it has been fitted to so far."""
 
-    def __init__(self, model: EmpiricalModel, log: Log) -> None:
+    def __init__(self, model: EmpiricalModel, log: Transitions | None) -> None:
         self.model, self.n_tuples, self.n_starts = model, 0, 0
         #: Whether the same rows stand at every step, as those of a log with no steps do.
         self.has_copies = False
         self._batches: list[Transitions] = []
         self._codes: list[Ints] = []
         if log is not None:
-            self._keep(reward_free_tuples(log, model.features, model.fit.stationary))
+            self._keep(log)
 
     def add(self, tuples: Transitions) -> None:
         self.model.add(tuples)

@@ -9,6 +9,8 @@ import numpy as np
 from linmdp_envs.arrays import Floats, Ints, States
 from linmdp_envs.transitions import is_indexed
 
+#: The level at which the data are taken to show that the features do not suffice.
+SIGNIFICANT = 0.01
 #: Residuals below this share of the largest are rounding errors.
 _ROUNDING = 1e-6
 

@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linmdp_agents.estimation.lack_of_fit import cells_of, lack_of_fit
+from linmdp_agents.estimation.lack_of_fit import SIGNIFICANT, cells_of, lack_of_fit
 from linmdp_agents.from_log.problem import Problem
 from linmdp_envs.arrays import Floats
 
-_SIGNIFICANT = 0.01
 #: Residuals below this share of the range of values are rounding errors.
 _ROUNDING = 1e-6
 
@@ -21,7 +20,7 @@ class FeatureCheck(NamedTuple):
     @property
     def passed(self) -> bool:
         """A small log passes with almost any features."""
-        return self.p_value >= _SIGNIFICANT
+        return self.p_value >= SIGNIFICANT
 
 
 def check_features(problem: Problem, residuals: Floats) -> FeatureCheck:

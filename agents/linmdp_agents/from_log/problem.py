@@ -255,8 +255,8 @@ def _given_features(features: FeaturesLike, horizon: int, log: Dataset, tried: S
 def _sizes(log: Dataset) -> tuple[int, int]:
     """The numbers of states and actions where the log states them, and otherwise 0."""
     n_states, n_actions = len(log.state_names or ()), len(log.action_names or ())
-    if log.origin and log.origin.model and not log.origin.wrappers:
-        _, n_states, n_actions = log.origin.model.shape
+    if log.model_shape:
+        _, n_states, n_actions = log.model_shape
     return n_states * is_indexed(log.transitions.state), n_actions
 
 

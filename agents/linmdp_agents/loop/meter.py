@@ -79,12 +79,13 @@ class Meter:
         """Play whole episodes of the announced policy."""
         self.require_episode_over("deploy")
         self._awaiting_first_step = False
-        deployment, horizon = self._charge(episodes), self.task.features.horizon
-        members, at_once = deployment.draw_members(episodes, self.rng), _STEPS_AT_ONCE // horizon
+        deployment = self._charge(episodes)
+        members = deployment.draw_members(episodes, self.rng)
+        at_once = _STEPS_AT_ONCE // self.task.features.horizon or 1
         if episodes <= at_once:
             batch = self._play_part(deployment, members)
         else:
-            first_row, at_once = self.record.size, at_once or 1
+            first_row = self.record.size
             for start in range(0, episodes, at_once):
                 self._play_part(deployment, members[start : start + at_once])
             batch = self.record.transitions(first_row)

@@ -22,6 +22,7 @@ from linmdp_agents.estimation.stages import (
 from linmdp_agents.estimation.stopping import further_episodes, pilot_episodes
 from linmdp_agents.least_squares.functions import RewardLike
 from linmdp_agents.loop.interface import Loop
+from linmdp_agents.loop.logs import reward_free_tuples
 from linmdp_agents.loop.traits import Traits
 from linmdp_agents.reward_free.explorer import Explorer
 from linmdp_envs import Features, Mixture, Policy, Transitions, checks
@@ -175,9 +176,10 @@ def next_mixture(
     the start distribution for round 0, when `log` is None.
     """
     agent, step = LayerwiseDesign(deployments=deployments), checks.integer("step", step, 0)
-    model = EmpiricalModel(features, log, agent.ridge, start=start, stationary=stationary)
+    model = EmpiricalModel(features, None, agent.ridge, start=start, stationary=stationary)
+    evidence = _evidence_from(log, model)
     model.require_steps(min(step + 1, model.features.horizon))
-    return agent._design(Evidence(model, log), step, checks.integer("episodes", episodes)).mixture
+    return agent._design(evidence, step, checks.integer("episodes", episodes)).mixture
 
 
 def plan_from_log(
@@ -192,6 +194,15 @@ def certificate_from_log(
 ) -> float:
     """The `certificate` of `plan_from_log`: a bound on its worst gap, at level 1 - `delta`."""
     agent = LayerwiseDesign(delta=delta)
-    model = EmpiricalModel(features, log, agent.ridge, stationary=stationary)
-    evidence = Evidence(model, log)
+    evidence = _evidence_from(
+        log, EmpiricalModel(features, None, agent.ridge, stationary=stationary)
+    )
     return unless_refuted(certify(evidence, delta).bound, evidence)
+
+
+def _evidence_from(log: Log, model: EmpiricalModel) -> Evidence:
+    """Fit an empty `model` to a user's log, and keep its tuples."""
+    evidence = Evidence(model, None)
+    if log is not None:
+        evidence.add(reward_free_tuples(log, model.features, model.fit.stationary))
+    return evidence
