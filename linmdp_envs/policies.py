@@ -31,10 +31,21 @@ MarkovPolicy: TypeAlias = Policy | NDArray[Any]
 
 
 def greedy(q: Floats) -> Floats:
-    """Probabilities that the best actions along the last axis share equally."""
+    """Probabilities that the best actions along the last axis share equally.
+
+    Minus infinity rules an action out.
+    """
     # NumPy reduces a short axis several times faster when it comes first.
     by_action = np.ascontiguousarray(np.transpose(q))
-    best = by_action >= by_action.max(axis=0) - TIE_TOLERANCE * np.abs(by_action).max(axis=0)
+    top, sizes = by_action.max(axis=0), np.abs(by_action)
+    size = sizes.max(axis=0)
+    if not size.max(initial=0) < np.inf:
+        if np.isnan(top).any():
+            raise ValueError("q has a NaN, so no action is the best")
+        if np.isneginf(top).any():
+            raise ValueError("q is minus infinity for every action of a state: allow at least one")
+        size = np.where(sizes < np.inf, sizes, 0).max(axis=0)
+    best = by_action >= top - TIE_TOLERANCE * size
     return np.ascontiguousarray((best / best.sum(axis=0)).T, np.float64)
 
 
