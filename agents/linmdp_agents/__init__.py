@@ -1,15 +1,14 @@
 """The common loop, and the agents that run in it."""
 
-from linmdp_agents.estimation.budget import theoretical_episodes
-from linmdp_agents.estimation.design import Design, design_value, g_optimal_design
-from linmdp_agents.estimation.diagnostics import ErrorTrace
-from linmdp_agents.estimation.empirical import EmpiricalModel
-from linmdp_agents.estimation.evaluation import estimate_expected_reward, estimate_value
 from linmdp_agents.from_log.deployment import NextDeployment, next_deployment
+from linmdp_agents.from_log.design import Design, design_value, g_optimal_design
+from linmdp_agents.from_log.evaluation import estimate_expected_reward, estimate_value
 from linmdp_agents.from_log.fitting import fit_policy
 from linmdp_agents.from_log.gap import gap_bound
 from linmdp_agents.from_log.interval import ValueInterval, value_interval
+from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.from_log.tables import PolicyTable
+from linmdp_agents.hybrid.diagnostics import ErrorTrace
 from linmdp_agents.hybrid.hyq import HyQ
 from linmdp_agents.hybrid.hyrule import Hyrule
 from linmdp_agents.hybrid.rappel import Rappel
@@ -29,6 +28,7 @@ from linmdp_agents.online.lsvi_ucb import LSVIUCB
 from linmdp_agents.online.null_space import NullSpaceRLSVI
 from linmdp_agents.online.oppo import OPPO
 from linmdp_agents.online.rlsvi import RLSVI
+from linmdp_agents.reward_free.budget import theoretical_episodes
 from linmdp_agents.reward_free.covariance_cover import CovarianceCover
 from linmdp_agents.reward_free.exhaustive import ExhaustiveDesign
 from linmdp_agents.reward_free.francis import Francis

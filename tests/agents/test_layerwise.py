@@ -11,10 +11,10 @@ import linmdp_agents as la
 import linmdp_envs as le
 from benchmarks import plane_lock
 from linmdp_agents import LayerwiseDesign, next_mixture, run
-from linmdp_agents.estimation.certificate import Certificate
-from linmdp_agents.estimation.evidence import Evidence
-from linmdp_agents.estimation.lack_of_fit import lack_of_fit
-from linmdp_agents.estimation.linearity import linearity_p_value
+from linmdp_agents.from_log.certificate import Certificate
+from linmdp_agents.from_log.evidence import Evidence
+from linmdp_agents.from_log.lack_of_fit import lack_of_fit
+from linmdp_agents.from_log.linearity import linearity_p_value
 from linmdp_agents.reward_free import layerwise
 from linmdp_agents.reward_free.layerwise import certificate_from_log
 from reference import case, model, random_mdp, random_tabular

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linmdp_agents.estimation.lack_of_fit import SIGNIFICANT, cells_of, lack_of_fit
+from linmdp_agents.from_log.lack_of_fit import SIGNIFICANT, cells_of, lack_of_fit
 from linmdp_agents.from_log.problem import Problem
 from linmdp_envs.arrays import Floats
 

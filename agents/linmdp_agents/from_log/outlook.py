@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linmdp_agents.estimation.design import Covariances
+from linmdp_agents.from_log.design import Covariances
 from linmdp_agents.from_log.regressions import Regressions
 from linmdp_agents.least_squares import FittedPolicy, Points, StepFunction, StepQ, WeightedPoints
 from linmdp_agents.least_squares.bounds import bounds_of_steps

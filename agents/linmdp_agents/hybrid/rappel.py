@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from linmdp_agents.estimation.empirical import EmpiricalModel
+from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares.variance import VarianceWeightedFit
 from linmdp_agents.loop.interface import Loop
 from linmdp_agents.settings import RefittingAgent

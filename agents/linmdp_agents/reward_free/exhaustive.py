@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linmdp_agents.estimation.budget import even_split
-from linmdp_agents.estimation.design import Design
-from linmdp_agents.estimation.empirical import (
+from linmdp_agents.from_log.design import Design
+from linmdp_agents.from_log.evaluation import fitted_reward, fitted_value
+from linmdp_agents.from_log.model import (
     EmpiricalModel,
 )
-from linmdp_agents.estimation.evaluation import fitted_reward, fitted_value
-from linmdp_agents.estimation.policy_sets import decision_rules, policies
 from linmdp_agents.least_squares.functions import RewardLike, Table
 from linmdp_agents.loop.agent import Planner, RewardFreeAgent
 from linmdp_agents.loop.interface import Loop
 from linmdp_agents.loop.traits import Traits
+from linmdp_agents.reward_free.budget import even_split
+from linmdp_agents.reward_free.policy_sets import decision_rules, policies
 from linmdp_envs import Mixture, TabularPolicy, checks
 from linmdp_envs.arrays import Floats, Ints
 from linmdp_envs.features import FiniteFeatures

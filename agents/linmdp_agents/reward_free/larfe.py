@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from linmdp_agents.estimation.budget import even_split
-from linmdp_agents.estimation.empirical import EmpiricalModel
+from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares.functions import RewardLike, Table, as_reward, as_table
 from linmdp_agents.loop.agent import Planner
 from linmdp_agents.loop.interface import Loop
 from linmdp_agents.loop.traits import Traits
+from linmdp_agents.reward_free.budget import even_split
 from linmdp_agents.reward_free.explorer import Explorer
 from linmdp_envs import Mixture, OneHotFeatures, Transitions, UniformPolicy, checks
 from linmdp_envs.features import FiniteFeatures

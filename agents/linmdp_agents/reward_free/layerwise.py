@@ -7,23 +7,23 @@ from dataclasses import dataclass, field, replace
 
 from numpy.typing import ArrayLike
 
-from linmdp_agents.estimation.budget import even_split
-from linmdp_agents.estimation.certificate import Certificate, certify, unless_refuted
-from linmdp_agents.estimation.empirical import EmpiricalModel, Log
-from linmdp_agents.estimation.evidence import Evidence
-from linmdp_agents.estimation.sketch import Sketch
-from linmdp_agents.estimation.stages import (
+from linmdp_agents.from_log.certificate import Certificate, certify, unless_refuted
+from linmdp_agents.from_log.evidence import Evidence
+from linmdp_agents.from_log.model import EmpiricalModel, Log
+from linmdp_agents.from_log.sketch import Sketch
+from linmdp_agents.from_log.stages import (
     Stage,
     StageDesign,
     last_known_step,
     stage_design,
     with_guessed_steps,
 )
-from linmdp_agents.estimation.stopping import further_episodes, pilot_episodes
+from linmdp_agents.from_log.stopping import further_episodes, pilot_episodes
 from linmdp_agents.least_squares.functions import RewardLike
 from linmdp_agents.loop.interface import Loop
 from linmdp_agents.loop.logs import reward_free_tuples
 from linmdp_agents.loop.traits import Traits
+from linmdp_agents.reward_free.budget import even_split
 from linmdp_agents.reward_free.explorer import Explorer
 from linmdp_envs import Features, Mixture, Policy, Transitions, checks
 

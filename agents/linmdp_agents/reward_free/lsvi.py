@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linmdp_agents.estimation.empirical import EmpiricalModel
+from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares import Bounds, mapped
 from linmdp_agents.loop.interface import Loop
 from linmdp_agents.reward_free.explorer import Explorer

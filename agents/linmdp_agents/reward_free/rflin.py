@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from linmdp_agents.estimation.budget import even_split
-from linmdp_agents.estimation.empirical import EmpiricalModel
+from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares import mapped
 from linmdp_agents.loop.interface import Loop
+from linmdp_agents.reward_free.budget import even_split
 from linmdp_agents.reward_free.explorer import Explorer
 from linmdp_agents.settings import RefittingAgent
 from linmdp_envs import checks

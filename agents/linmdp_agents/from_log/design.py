@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linmdp_agents.estimation.empirical import EmpiricalModel
+from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares import StepFunction, WeightedPoints
 from linmdp_agents.least_squares.functions import zero
 from linmdp_agents.least_squares.gram import Gram, gram_class

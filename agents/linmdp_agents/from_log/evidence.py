@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from linmdp_agents.estimation.empirical import EmpiricalModel
+from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares import LinearFit, linear_fit
 from linmdp_agents.least_squares.functions import at_tuples
 from linmdp_envs import Transitions

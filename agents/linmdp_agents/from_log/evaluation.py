@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from linmdp_agents.estimation.empirical import EmpiricalModel
+from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares import Bounds, Follow, StepFunction
 from linmdp_agents.least_squares.functions import PaidAt, RewardLike, Table, as_reward
 from linmdp_agents.least_squares.sweep import acting

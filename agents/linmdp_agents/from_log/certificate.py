@@ -16,11 +16,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linmdp_agents.estimation.corners import Corners
-from linmdp_agents.estimation.evidence import LEAST_SHARE, Evidence
-from linmdp_agents.estimation.lack_of_fit import SIGNIFICANT
-from linmdp_agents.estimation.linearity import linearity_p_value
-from linmdp_agents.estimation.sketch import Sketch
+from linmdp_agents.from_log.corners import Corners
+from linmdp_agents.from_log.evidence import LEAST_SHARE, Evidence
+from linmdp_agents.from_log.lack_of_fit import SIGNIFICANT
+from linmdp_agents.from_log.linearity import linearity_p_value
+from linmdp_agents.from_log.sketch import Sketch
 from linmdp_agents.least_squares import FittedPolicy, LinearFit, WeightedPoints, mapped
 from linmdp_agents.least_squares.functions import Linear
 from linmdp_agents.least_squares.ridge import LinearEstimate

@@ -2,7 +2,7 @@
 
 import math
 
-from linmdp_agents.estimation.certificate import Certificate
+from linmdp_agents.from_log.certificate import Certificate
 from linmdp_envs import Features
 
 #: Aiming just at epsilon would miss it half the time.

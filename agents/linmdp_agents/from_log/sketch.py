@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linmdp_agents.estimation.evidence import Evidence
+from linmdp_agents.from_log.evidence import Evidence
 from linmdp_agents.least_squares import (
     FittedPolicy,
     LinearFit,

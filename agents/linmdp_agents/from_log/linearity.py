@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from linmdp_agents.estimation.corners import Corners
-from linmdp_agents.estimation.evidence import LEAST_SHARE, Evidence
-from linmdp_agents.estimation.lack_of_fit import cells_of, lack_of_fit
+from linmdp_agents.from_log.corners import Corners
+from linmdp_agents.from_log.evidence import LEAST_SHARE, Evidence
+from linmdp_agents.from_log.lack_of_fit import cells_of, lack_of_fit
 from linmdp_agents.least_squares import LinearFit, Points, linear_fit
 from linmdp_agents.least_squares.functions import BySteps, at_tuples
 from linmdp_agents.least_squares.points import points_of

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from linmdp_agents.estimation.design import Covariances, Design, mixture_of
-from linmdp_agents.estimation.evidence import Evidence
-from linmdp_agents.estimation.sketch import Sketch
+from linmdp_agents.from_log.design import Covariances, Design, mixture_of
+from linmdp_agents.from_log.evidence import Evidence
+from linmdp_agents.from_log.sketch import Sketch
 from linmdp_agents.least_squares import Points, StepFunction, WeightedPoints, mapped
 from linmdp_agents.least_squares.backups import Backup, maximum
 from linmdp_agents.least_squares.functions import BySteps, as_table, zero

@@ -1,1 +1,0 @@
-"""What data say of a model: values, occupancies and designs."""
