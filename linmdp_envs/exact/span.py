@@ -15,6 +15,8 @@ from linmdp_envs.models.mdp import LinearMDP
 #: A feature that is this close to a span, relative to its length, lies in it.
 ROUNDING = 1e-10
 _EPSILON = 1e-15
+#: Features stored in float32 leave their span by about 1e-7, which is no direction of its own.
+_LEAST_PIVOT = 1e-6
 
 
 class Span(NamedTuple):
@@ -51,6 +53,22 @@ def graded_span(features: Floats, weights: Floats) -> Span:
         rounding += tilt * np.abs(coordinates[:, rank])
         outside -= coordinates[:, rank, None] * basis[:, rank]
         rank += 1
+
+
+def anchor_weights(features: Floats) -> Floats:
+    """(d, rank): the linear functions that are 1 at one anchor and 0 at the others.
+
+    The anchors are rows of `features` (n, d) that span the rest, chosen by pivoted QR. A function's
+    values there show its size, whatever the features' units.
+    """
+    from scipy.linalg import qr
+
+    units = np.abs(features).max(axis=0, initial=0.0)
+    units[units == 0] = 1.0
+    triangle, pivots = qr((features / units).T, mode="r", pivoting=True)
+    anchors = pivots[: np.count_nonzero(np.abs(np.diagonal(triangle)) > _LEAST_PIVOT)]
+    weights: Floats = np.linalg.pinv(features[anchors] / units) / units[:, None]
+    return weights
 
 
 def reachable_states(mdp: LinearMDP) -> Iterator[Bools]:
