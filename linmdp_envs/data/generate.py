@@ -19,9 +19,9 @@ from linmdp_envs.data.dataset import Dataset
 from linmdp_envs.data.dial import dialled
 from linmdp_envs.data.origin import Origin
 from linmdp_envs.data.provenance import Provenance
+from linmdp_envs.environments.audit import check_unchanged
 from linmdp_envs.environments.continuous import ContinuousEnv
 from linmdp_envs.environments.env import LinearMDPEnv
-from linmdp_envs.environments.probing import check_unchanged
 from linmdp_envs.environments.wrappers import FeatureObservation
 from linmdp_envs.environments.wrapping import (
     Env,

@@ -1,33 +1,64 @@
-"""Checks that a user's wrappers leave the model true, without which no score is exact."""
+"""Comparing what comes out of a user's wrappers with what the model did.
 
+An audit can show that a wrapper changes the MDP, but never that it does not.
+"""
+
+import copy
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from linmdp_envs.environments.env import ModelEnv
+from linmdp_envs.environments.env import LinearMDPEnv, ModelEnv
 from linmdp_envs.environments.wrappers import FeatureObservation, network_inputs
-from linmdp_envs.environments.wrapping import wrappers_of
+from linmdp_envs.environments.wrapping import Env, modelled, suspects, wrappers_of
+from linmdp_envs.exact.planning import solve
 from linmdp_envs.features import FiniteFeatures
 
-_TRANSPARENT = (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+_TRIAL_EPISODES = 100
 
 
-def is_bare(env: gym.Env[Any, Any]) -> bool:
-    """Whether none of the user's code lies between `env` and its model."""
-    wrappers, core = list(wrappers_of(env)), env.unwrapped
-    return (
-        all(type(wrapper) in _TRANSPARENT for wrapper in wrappers)
-        and not any(vars(layer).keys() & {"step", "reset"} for layer in [*wrappers, core])
-        and type(core).step is ModelEnv.step
-        and type(core).reset is ModelEnv.reset
-    )
+def spare_of(env: Env) -> Env:
+    """The suspect layers of `env`, to play on outside a run: a deep copy, or else themselves."""
+    layers = suspects(env)
+    # A copy would still call the original's own functions, or lose an EzPickle's later settings.
+    if any(vars(x).keys() & {"reset", "step"} or isinstance(x, gym.utils.EzPickle) for x in layers):
+        return layers[0]
+    try:
+        return copy.deepcopy(layers[0])
+    except Exception:  # Open files, locks and generators refuse with errors of many kinds.
+        return layers[0]
+
+
+def try_out(env: Env) -> None:
+    """Audit episodes of optimal and of uniform play, in turn."""
+    core = modelled(env)
+    assert core is not None
+    best: Any = solve(core.mdp).policy
+    audit, rng = Audit(env, core), np.random.default_rng(0)
+    for episode in range(_TRIAL_EPISODES):
+        audit.reset(env.reset(seed=None if episode else 0)[0])
+        for h in range(core.mdp.horizon):
+            if episode % 2:
+                action = int(rng.integers(core.mdp.n_actions))
+            elif isinstance(core, LinearMDPEnv):
+                action = int(best[h, core.state])
+            else:
+                action = int(best.probabilities(h, np.append(core.state, h)[None]).argmax())
+            observation, reward, terminated, truncated, _ = env.step(action)
+            audit.step(h, action, observation, float(reward), bool(terminated or truncated))
+
+
+def check_unchanged(env: Env) -> None:
+    """Refuse wrappers that are seen to change the model."""
+    if suspects(env):
+        try_out(spare_of(env))
 
 
 class Audit:
-    """Compares what comes out of the wrappers with what the model itself did."""
+    """Follows the episodes that are played on `env`, and raises at the first difference."""
 
-    def __init__(self, env: gym.Env[Any, Any], core: ModelEnv) -> None:
+    def __init__(self, env: Env, core: ModelEnv) -> None:
         self._core, self._mdp = core, core.mdp
         self._calls, self._state = core.calls, core.state
         self._shows_features = any(isinstance(x, FeatureObservation) for x in wrappers_of(env))

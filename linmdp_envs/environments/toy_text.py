@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from linmdp_envs import checks
 from linmdp_envs.environments.env import LinearMDPEnv
-from linmdp_envs.environments.wrapping import Env, is_harmless, time_limit, wrappers_of
+from linmdp_envs.environments.wrapping import Env, suspects, time_limit, wrappers_of
 from linmdp_envs.features import OneHotFeatures
 from linmdp_envs.models.dynamics import Dynamics, Sparse
 from linmdp_envs.models.mdp import LinearMDP
@@ -83,11 +83,10 @@ def _table(env: Env) -> _Table:
     tables = [_read(layer.get_wrapper_attr("P")) for layer in holders]
     # A wrapper that only passes on the table beneath it is not described by that table.
     owner = holders[max(i for i, table in enumerate(tables) if table == tables[0])]
-    suspects = [x for x in wrappers_of(env) if x is not owner and not is_harmless(x)]
-    if suspects:
+    if unknown := [layer for layer in suspects(env) if layer is not owner]:
         remedy = "pass env.unwrapped" if owner is env.unwrapped else "leave it out"
         raise ValueError(
-            f"the transition table knows nothing of the wrapper {type(suspects[0]).__name__}; "
+            f"the transition table knows nothing of the wrapper {type(unknown[0]).__name__}; "
             f"if that changes no action, state, reward or ending, {remedy}"
         )
     if getattr(env.unwrapped, "fickle_passenger", False):

@@ -1,26 +1,30 @@
 """What can be told of a user's wrappers from their classes, without playing."""
 
 import math
-from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import gymnasium as gym
 from gymnasium import wrappers
 
 from linmdp_envs.environments.continuous import ContinuousEnv
-from linmdp_envs.environments.env import LinearMDPEnv
+from linmdp_envs.environments.env import LinearMDPEnv, ModelEnv
 from linmdp_envs.environments.wrappers import FeatureObservation
 
 Env: TypeAlias = gym.Env[Any, Any]
 KnownEnv: TypeAlias = LinearMDPEnv | ContinuousEnv
 
+_FROM_MAKE = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+#: Their `reset` and `step` leave the MDP as it is.
 HARMLESS_WRAPPERS = (
-    wrappers.OrderEnforcing,
-    wrappers.PassiveEnvChecker,
+    *_FROM_MAKE,
     wrappers.RecordEpisodeStatistics,
+    wrappers.RecordVideo,
+    wrappers.RenderCollection,
+    wrappers.HumanRendering,
     FeatureObservation,
 )
-_TRANSFORMING = (gym.ActionWrapper, gym.ObservationWrapper, gym.RewardWrapper)
+#: So do those of SB3's Monitor, which is known by its module since importing it loads torch.
+_MONITOR = "stable_baselines3.common.monitor"
 
 
 def modelled(env: Env) -> KnownEnv | None:
@@ -34,16 +38,43 @@ def modelled(env: Env) -> KnownEnv | None:
     return base if isinstance(base, KnownEnv) else None
 
 
+def wrappers_of(env: Env) -> list[gym.Wrapper[Any, Any, Any, Any]]:
+    """From the outside in."""
+    return [env, *wrappers_of(env.env)] if isinstance(env, gym.Wrapper) else []
+
+
+def suspects(env: Env) -> list[Env]:
+    """The layers that are not known to leave the MDP as it is, from the outside in.
+
+    An environment of ours is one of them if its `reset` or `step` is the user's.
+    """
+    core = modelled(env)
+    layers: list[Env] = [*wrappers_of(env), *([core] if core else [])]
+    return [x for x in layers if not (_is_harmless(x, "reset") and _is_harmless(x, "step"))]
+
+
+def _is_harmless(layer: Env, method: str) -> bool:
+    if method in vars(layer):
+        return False
+    author = next(kind for kind in type(layer).__mro__ if method in vars(kind))
+    if author is wrappers.TimeLimit:
+        return (core := modelled(layer)) is None or time_limit(layer) == core.mdp.horizon
+    return author in (gym.Wrapper, ModelEnv, *HARMLESS_WRAPPERS) or author.__module__ == _MONITOR
+
+
 def suspect_wrappers(env: Env) -> tuple[str, ...]:
-    """The names of the wrappers that might change what is played."""
-    return tuple(type(layer).__name__ for layer in wrappers_of(env) if not is_harmless(layer))
+    return tuple(type(layer).__name__ for layer in suspects(env))
+
+
+def is_bare(env: Env) -> bool:
+    """Whether nothing needs to see the steps, so that the simulator may play them in batches."""
+    return not suspects(env) and all(type(layer) in _FROM_MAKE for layer in wrappers_of(env))
 
 
 def transforming_wrappers(env: Env) -> tuple[str, ...]:
-    """The names of the wrappers whose purpose is to change actions, observations or rewards."""
-    return tuple(
-        type(layer).__name__ for layer in wrappers_of(env) if isinstance(layer, _TRANSFORMING)
-    )
+    """The suspects that are made to change actions, observations or rewards. A log names them."""
+    kinds = (gym.ActionWrapper, gym.ObservationWrapper, gym.RewardWrapper)
+    return tuple(type(layer).__name__ for layer in suspects(env) if isinstance(layer, kinds))
 
 
 def time_limit(env: Env) -> float:
@@ -58,23 +89,5 @@ def clock_of(env: Env) -> int | None:
 
 
 def _wrappers_limits(env: Env) -> list[int]:
-    layers = (x for x in wrappers_of(env) if isinstance(x, wrappers.TimeLimit))
-    return [vars(layer)["_max_episode_steps"] for layer in layers]
-
-
-def wrappers_of(env: Env) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
-    """From the outside in."""
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
-
-
-def is_harmless(layer: gym.Wrapper[Any, Any, Any, Any]) -> bool:
-    """Whether a wrapper is known to leave the MDP as it is."""
-    kind = type(layer)
-    if kind is wrappers.TimeLimit:
-        base = modelled(layer)
-        return base is None or time_limit(layer) == base.mdp.horizon
-    return kind in HARMLESS_WRAPPERS or (
-        kind.step is gym.Wrapper.step and kind.reset is gym.Wrapper.reset
-    )
+    # The public `spec.max_episode_steps` exists only for a registered environment.
+    return [x._max_episode_steps for x in wrappers_of(env) if isinstance(x, wrappers.TimeLimit)]

@@ -40,7 +40,7 @@ def test_an_ending_has_no_next_value_whatever_the_rewards(wage, best, stated):
     task = {"features": one_hot, "horizon": 6, "reward_range": (wage, wage) if stated else None}
     env = Counter(Corridor(wage))
     optimistic = run(LSVIUCB(), env, 60, evaluation_episodes=5, **task)
-    assert env.steps == optimistic.steps
+    assert env.steps == optimistic.steps + 5 * round(best / wage)  # It is evaluated after training.
     hybrid = run(HyQ(), env, 5, offline=optimistic.data, evaluation_episodes=5, **task)
     for result in (optimistic, hybrid):
         assert result.value == pytest.approx(best)

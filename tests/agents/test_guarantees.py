@@ -185,7 +185,7 @@ def test_a_changed_reward_is_noticed_even_if_the_run_never_meets_it():
 
 def test_harmless_wrappers_keep_the_score_exact():
     env = gym.make("LinearMDP-v0", reward_noise=0.1, max_episode_steps=10)
-    env = wrappers.RecordEpisodeStatistics(wrappers.TransformReward(env, lambda reward: reward))
+    env = wrappers.RecordEpisodeStatistics(gym.Wrapper(env))
     result = run(HyQ(), env, 20)
     assert result.exact
     np.testing.assert_allclose(result.returns, env.return_queue)

@@ -112,7 +112,8 @@ def test_dqn_holds_epsilon_fixed_within_an_episode(env, models):
             return super().step(action)
 
     rates = []
-    run(DQN(episodes_per_update=1, exploration_fraction=0.5, final_epsilon=0), Watching(env), 8)
+    agent = DQN(episodes_per_update=1, exploration_fraction=0.5, final_epsilon=0)
+    run(agent, Watching(env), 8, evaluation_env=env)
     assert rates == np.repeat([1, 0.75, 0.5, 0.25, 0, 0, 0, 0], 3).tolist()
 
 

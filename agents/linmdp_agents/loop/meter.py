@@ -16,8 +16,8 @@ from linmdp_agents.loop.task import Task
 from linmdp_agents.loop.traits import Traits
 from linmdp_envs import Transitions
 from linmdp_envs.arrays import Floats, Ints
-from linmdp_envs.environments.audit import is_bare
 from linmdp_envs.environments.env import checked_action
+from linmdp_envs.environments.wrapping import is_bare
 from linmdp_envs.policies import PolicyLike
 
 #: Called with each deployed policy and the number of episodes played before it.

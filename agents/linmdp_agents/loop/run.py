@@ -18,7 +18,6 @@ from linmdp_agents.loop.result import Result
 from linmdp_agents.loop.scoring import Evaluation, ExactScorer, scorer_for
 from linmdp_agents.loop.task import Task, describe_task
 from linmdp_envs import Dataset, Transitions, checks
-from linmdp_envs.environments.probing import check_unchanged
 from linmdp_envs.environments.wrapping import Env
 from linmdp_envs.features import FiniteFeatures
 from linmdp_envs.features.given import FeaturesLike
@@ -62,7 +61,8 @@ def run(
         optimal_value: V*, for estimated regret where there is no model.
         monte_carlo: Estimate scores from returns, where a wrapper has made a model untrue.
         evaluation_episodes: The episodes from which the recommended policy's value is estimated.
-        evaluation_env: A twin of `env` for play outside the budget; by default a copy.
+        evaluation_env: A twin of `env` on which to play them. By default it is `env` itself, after
+            training, or a deep copy where there is a model.
         score_every: Score only the policies of every n-th episode, the first and the last.
         watch: Called as `watch(policy, episodes_so_far)` at each deployment.
         progress: Whether to show a bar; by default only for long runs in a terminal.
@@ -84,7 +84,7 @@ def run(
             meter.rewards.note(log.tuples)
         learnt = agent.learn(Loop(meter, log.shown_to(traits) if log else None, agent_rng))
         meter.close(name)
-    return _result(meter, recommendation(agent, learnt, meter, log), evaluation, seed, name)
+    return _result(meter, recommendation(agent, learnt, meter, log), seed, name)
 
 
 def _score_every(given: int | None, task: Task, budget: int) -> int:
@@ -93,13 +93,9 @@ def _score_every(given: int | None, task: Task, budget: int) -> int:
     return math.ceil((budget or 1) / _CHECKPOINTS) if (task.n_states or 0) > _MANY_STATES else 1
 
 
-def _result(
-    meter: Meter, policy: PolicyLike, evaluation: Evaluation, seed: int, name: str
-) -> Result:
+def _result(meter: Meter, policy: PolicyLike, seed: int, name: str) -> Result:
     task, returns = meter.task, meter.record.returns()
     score = meter.scorer.recommended(policy)
-    if task.known:
-        check_unchanged(task.env, [policy], evaluation.env)
     return Result(
         policy,
         *score,

@@ -11,12 +11,11 @@ from linmdp_agents.loop.deployment import Deployment
 from linmdp_agents.loop.players import GymPlayer
 from linmdp_agents.loop.task import Task
 from linmdp_envs import ContinuousMDP, Estimate, LinearMDP, Mixture, checks, evaluate, solve
-from linmdp_envs.arrays import Floats, States, frozen
-from linmdp_envs.environments.copying import copy_of
-from linmdp_envs.environments.probing import check_unchanged
+from linmdp_envs.arrays import States, frozen
+from linmdp_envs.data.origin import Origin
+from linmdp_envs.environments.audit import spare_of, try_out
 from linmdp_envs.environments.sensor import Sensor
-from linmdp_envs.environments.variables import shared_variables_kept
-from linmdp_envs.environments.wrapping import Env
+from linmdp_envs.environments.wrapping import Env, modelled, suspects, time_limit
 from linmdp_envs.exact.integration import DEFAULT_RTOL, STANDARD_ERRORS, integrate
 from linmdp_envs.models.nodes import Nodes
 from linmdp_envs.policies import PolicyLike
@@ -46,6 +45,7 @@ class Evaluation:
         object.__setattr__(
             self, "episodes", checks.integer("evaluation_episodes", self.episodes, 2)
         )
+        checks.fits_in_memory(f"{self.episodes:,} evaluation episodes", 48 * self.episodes)
         if self.optimal_value is not None:
             checks.number("optimal_value", self.optimal_value)
 
@@ -161,36 +161,51 @@ class SensorScorer:
 
 
 class MonteCarloScorer:
-    """Estimates from returns. The recommended policy plays elsewhere, outside the budget."""
+    """Estimates from returns. The recommended policy plays after training, outside the budget."""
 
     def __init__(self, task: Task, settings: Evaluation, seed: int) -> None:
-        self._users_env, self._task = task.env, replace(task, env=settings.env or copy_of(task.env))
-        self._episodes, self._rng = settings.episodes, np.random.default_rng(seed)
+        self._task, self._settings = replace(task, env=settings.env or task.env), settings
+        self._seed = seed
         self.optimal_value = np.nan if settings.optimal_value is None else settings.optimal_value
-        checks.fits_in_memory(f"{self._episodes:,} evaluation episodes", 32 * self._episodes)
 
     def played(self, deployment: Deployment) -> float:
         return np.nan
 
     def recommended(self, policy: PolicyLike) -> Score:
-        deployment = Deployment(policy, self._task, as_tables=False)
-        player = GymPlayer(self._task, seed=int(self._rng.integers(2**31)))
-        members = deployment.draw_members(self._episodes, self._rng)
-        returns = np.empty(self._episodes)
-        with shared_variables_kept(self._users_env):
-            for episode in range(self._episodes):
-                uniforms = self._rng.random((1, self._task.features.horizon))
-                played = player.play(deployment, members[episode : episode + 1], uniforms)
-                assert played.reward is not None
-                returns[episode] = played.reward.sum()
-        return _mean(returns)
+        return _mean_return(policy, self._task, self._settings.episodes, self._seed)
+
+
+class AuditedScorer:
+    """The model's scores, under wrappers that may change it. No audit can make these exact.
+
+    The recommended policy is played through the wrappers, and a step that differs from the model's
+    is an error. So its value is confirmed as far as the standard error of those returns.
+    """
+
+    def __init__(self, scorer: Scorer, task: Task, settings: Evaluation, seed: int) -> None:
+        if settings.env and (difference := _difference(settings.env, task.env)):
+            raise ValueError(
+                f"evaluation_env must be made as env was, but it differs in {difference}"
+            )
+        self._scorer, self._task, self._settings, self._seed = scorer, task, settings, seed
+        self.optimal_value = scorer.optimal_value
+
+    def played(self, deployment: Deployment) -> float:
+        return self._scorer.played(deployment)
+
+    def recommended(self, policy: PolicyLike) -> Score:
+        spare = self._settings.env or spare_of(self._task.env)
+        try_out(spare)
+        task = replace(self._task, env=spare, known=modelled(spare))
+        seen = _mean_return(policy, task, self._settings.episodes, self._seed)
+        score = self._scorer.recommended(policy)
+        return score._replace(standard_error=max(score.standard_error, seen.standard_error))
 
 
 def scorer_for(task: Task, settings: Evaluation, seed: int) -> Scorer:
     settings.check_against(task.env)
     if task.known is None:
         return MonteCarloScorer(task, settings, seed)
-    check_unchanged(task.env, evaluation_env=settings.env)
     mdp, sensor = task.known.mdp, task.known.sensor
     scorer: Scorer
     if isinstance(mdp, ContinuousMDP):
@@ -204,8 +219,28 @@ def scorer_for(task: Task, settings: Evaluation, seed: int) -> Scorer:
             f"optimal_value is {settings.optimal_value:g}, but the model's is "
             f"{scorer.optimal_value:g}: leave it out where the model is known"
         )
-    return scorer
+    return AuditedScorer(scorer, task, settings, seed) if suspects(task.env) else scorer
 
 
-def _mean(samples: Floats | list[float]) -> Score:
+def _difference(env: Env, other: Env) -> str | None:
+    if time_limit(env) != time_limit(other):
+        return "its time limit"
+    ours, theirs = Origin.of(env), Origin.of(other)
+    if ours.wrappers != theirs.wrappers:
+        return "its wrappers"
+    return "its model" if ours.difference(theirs) else None
+
+
+def _mean_return(policy: PolicyLike, task: Task, episodes: int, seed: int) -> Score:
+    rng, deployment = np.random.default_rng(seed), Deployment(policy, task, as_tables=False)
+    player = GymPlayer(task, seed=int(rng.integers(2**31)))
+    returns = []
+    for member in deployment.draw_members(episodes, rng)[:, None]:
+        played = player.play(deployment, member, rng.random((1, task.features.horizon)))
+        assert played.reward is not None
+        returns.append(played.reward.sum())
+    return _mean(returns)
+
+
+def _mean(samples: list[float]) -> Score:
     return Score(float(np.mean(samples)), float(np.std(samples, ddof=1) / np.sqrt(len(samples))))
