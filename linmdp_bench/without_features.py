@@ -7,7 +7,7 @@ import numpy as np
 
 import linmdp_agents as la
 import linmdp_envs as le
-from linmdp_agents.loop.agent import traits_of
+from linmdp_agents.loop.interface import traits_of
 from linmdp_envs import checks
 from linmdp_envs.arrays import Floats, Ints, States
 from linmdp_envs.policies import PolicyLike, members, tabulate

@@ -2,8 +2,10 @@
 
 import math
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import field
 from numbers import Real
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -60,6 +62,41 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
     return value
+
+
+def setting(default: Any, check: Callable[..., object], *limits: Any, **options: Any) -> Any:
+    """A field of `Settings`, which must pass `check(name, value, *limits)`.
+
+    It may be None if its default is. `options` go to `dataclasses.field`.
+    """
+    return field(default=default, metadata={"check": (check, limits)}, **options)
+
+
+class Settings:
+    """A dataclass that checks the fields which it declares by `setting`."""
+
+    #: Settings of which at most one may be given, since each decides the same thing.
+    exclusive: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        # A subclass that only changes a default keeps the range that its parent declared.
+        declared = {
+            name: found
+            for parent in reversed(type(self).__mro__)
+            for name, found in vars(parent).get("__dataclass_fields__", {}).items()
+            if "check" in found.metadata
+        }
+        for name, found in declared.items():
+            (check, limits), value = found.metadata["check"], getattr(self, name)
+            if value is not None or found.default is not None:
+                checked = check(name, value, *limits)
+                if check is integer:  # 1e4 becomes 10000.
+                    object.__setattr__(self, name, checked)
+        given = [
+            x for x in self.exclusive if (y := getattr(self, x)) is not None and y is not False
+        ]
+        if len(given) > 1:
+            raise ValueError(f"{' and '.join(given)} each set the schedule: give one of them")
 
 
 def interval(name: str, value: ArrayLike) -> tuple[float, float]:

@@ -14,11 +14,9 @@ from linmdp_agents.hybrid.hyrule import Hyrule
 from linmdp_agents.hybrid.rappel import Rappel
 from linmdp_agents.hybrid.three_stage import ThreeStageHybrid
 from linmdp_agents.loading import load_policy, load_result
-from linmdp_agents.loop.agent import Agent, Planner, RewardFreeAgent, traits_of
-from linmdp_agents.loop.interface import Loop
+from linmdp_agents.loop.interface import Agent, Loop, Planner, RewardFreeAgent, Traits, traits_of
 from linmdp_agents.loop.result import Result
 from linmdp_agents.loop.run import run
-from linmdp_agents.loop.traits import Traits
 from linmdp_agents.offline.cloning import BehaviourCloning
 from linmdp_agents.offline.fqi import FQI
 from linmdp_agents.offline.pevi import PEVI

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from linmdp_agents.least_squares import LinearFit
-from linmdp_agents.loop.interface import Loop
-from linmdp_agents.loop.traits import Traits
+from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_envs import Transitions, checks
-from linmdp_envs.features import FiniteFeatures
+from linmdp_envs.checks import Settings, setting
 from linmdp_envs.policies import PolicyLike
 
 #: The default `growth` where states are not numbered, so that a refit reads every one seen.
@@ -17,15 +16,12 @@ _GROWTH = 0.1
 
 
 @dataclass(kw_only=True)
-class LinearAgent:
+class LinearAgent(Settings):
     """With `stationary`, all steps share their data, as suits a problem that never changes."""
 
-    stationary: bool = False
+    stationary: bool = setting(False, checks.flag)
     #: The traits of the algorithm, whatever its settings.
     role: ClassVar[Traits] = Traits()
-
-    def __post_init__(self) -> None:
-        checks.flag("stationary", self.stationary)
 
     @property
     def traits(self) -> Traits:
@@ -40,18 +36,13 @@ class RefittingAgent(LinearAgent):
     elsewhere. There a refit reads all the data, so refitting every time would cost T^2.
     """
 
-    growth: float | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.growth is not None:
-            checks.number("growth", self.growth, 0)
+    growth: float | None = setting(None, checks.number, 0)
 
     def rounds(self, loop: Loop, episodes: int | None = None) -> Iterator[int]:
         """The episodes to play between refits, which add up to `episodes` or to what remains."""
         growth = self.growth
         if growth is None:
-            growth = 0 if isinstance(loop.features, FiniteFeatures) else _GROWTH
+            growth = 0 if loop.features.n_states else _GROWTH
         start = loop.played
         stop = start + (loop.remaining if episodes is None else episodes)
         while (played := loop.played) < stop:
@@ -62,14 +53,8 @@ class RefittingAgent(LinearAgent):
 class BudgetedAgent(RefittingAgent):
     """With `deployments` = M, it refits only M times, after T^(1/M), T^(2/M), ..., T episodes."""
 
-    deployments: int | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.deployments is not None:
-            self.deployments = checks.integer("deployments", self.deployments)
-            if self.growth is not None:
-                raise ValueError("growth and deployments each set the schedule: give one of them")
+    deployments: int | None = setting(None, checks.integer)
+    exclusive: ClassVar[tuple[str, ...]] = ("growth", "deployments")
 
     def rounds(self, loop: Loop, episodes: int | None = None) -> Iterator[int]:
         if self.deployments is None:

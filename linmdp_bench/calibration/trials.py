@@ -11,8 +11,8 @@ import linmdp_envs as le
 from linmdp_agents.from_log.problem import describe
 from linmdp_agents.from_log.regressions import Following
 from linmdp_agents.least_squares import WeightedPoints
+from linmdp_agents.least_squares.fits import RidgeFit
 from linmdp_agents.least_squares.points import points_of
-from linmdp_agents.least_squares.stepwise import RidgeFit
 from linmdp_bench.calibration.cases import MODELS, Case, Setup
 from linmdp_envs.policies import PolicyLike
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from linmdp_agents.loop.agent import checked_budget
+from linmdp_agents.loop.interface import checked_budget
 from linmdp_bench.jobs.job import Job
 from linmdp_bench.jobs.measures import measure_env, measure_log, measure_run
 from linmdp_bench.jobs.own_code import OwnCode

@@ -9,6 +9,7 @@ from typing import overload
 import numpy as np
 
 from linmdp_envs.arrays import Floats, Ints, States, at_step
+from linmdp_envs.available import AvailableLike, as_available
 from linmdp_envs.exact.integration import DEFAULT_RTOL, Estimate, integrate
 from linmdp_envs.exact.occupancies import Occupancy, Visits
 from linmdp_envs.models.continuous import ContinuousMDP
@@ -52,28 +53,45 @@ class ContinuousSolution:
 
 
 @overload
-def solve(mdp: LinearMDP, reward: RewardLike = None, *, rtol: float = ...) -> Solution: ...
+def solve(
+    mdp: LinearMDP,
+    reward: RewardLike = None,
+    *,
+    rtol: float = ...,
+    available: AvailableLike | None = ...,
+) -> Solution: ...
 @overload
 def solve(
     mdp: ContinuousMDP, reward: RewardLike = None, *, rtol: float = ...
 ) -> ContinuousSolution: ...
 def solve(
-    mdp: LinearMDP | ContinuousMDP, reward: RewardLike = None, *, rtol: float = DEFAULT_RTOL
+    mdp: LinearMDP | ContinuousMDP,
+    reward: RewardLike = None,
+    *,
+    rtol: float = DEFAULT_RTOL,
+    available: AvailableLike | None = None,
 ) -> Solution | ContinuousSolution:
     """Backward induction. On a continuous model, the error is at most `rtol` of the value.
 
-    On a finite model, the policy takes the lowest action within 1e-12 of the best.
+    On a finite model, the policy takes the lowest action within 1e-12 of the best, among
+    those that are `available`. The others have a Q* of minus infinity.
     """
     if isinstance(mdp, ContinuousMDP):
+        if available is not None:
+            raise ValueError("only a finite model can be solved over the `available` actions")
         return _solve_on_nodes(mdp, reward, rtol)
     rewards = reward_table(checked_model(mdp), reward)
     q = np.empty(mdp.shape)
     values = np.zeros(mdp.n_states)
+    horizon, n_states, n_actions = mdp.shape
+    allowed = as_available(available, horizon=horizon, n_actions=n_actions, n_states=n_states)
+    if allowed and allowed.table is not None:
+        rewards = np.where(allowed.table, rewards, -np.inf)
     for h in reversed(range(mdp.horizon)):
         q[h] = rewards[h] + mdp.dynamics.expect(h, values)
         values = q[h].max(axis=1)
     # Rewards far below 1 would otherwise all tie.
-    tie = _TIE * min(1.0, np.abs(q).max())
+    tie = _TIE * min(1.0, np.abs(q).max(where=q > -np.inf, initial=0))
     policy = (q >= q.max(axis=2, keepdims=True) - tie).argmax(axis=2)
     return Solution(float(mdp.initial @ values), policy, q)
 

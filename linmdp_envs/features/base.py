@@ -1,12 +1,29 @@
 """What every feature map can do."""
 
+import copy
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from linmdp_envs.arrays import Floats, Immutable, Ints, States
+from linmdp_envs import checks
+from linmdp_envs.arrays import Bools, Floats, Immutable, Ints, States
+from linmdp_envs.available import Available
+
+
+class Moments(NamedTuple):
+    """Sums over some features: of phi phi' (d, d), of phi (d,), and of whether phi is not 0."""
+
+    second: Floats
+    first: Floats
+    nonzero: Floats
+
+    @classmethod
+    def of(cls, rows: Floats) -> Self:
+        checks.fits_in_memory("the Gram matrices", 24 * rows.shape[1] ** 2)
+        return cls(rows.T @ rows, rows.sum(axis=0), np.count_nonzero(rows, axis=0))
 
 
 class Features(Immutable, ABC):
@@ -15,6 +32,14 @@ class Features(Immutable, ABC):
     horizon: int
     n_actions: int
     dim: int
+    #: S where states are numbered 0 to S - 1, and otherwise None.
+    n_states: int | None = None
+    #: The actions that are allowed in each state, or None if all are.
+    available: Available | None = None
+    #: Whether phi is the indicator of coordinate s * A + a.
+    one_hot: bool = False
+    #: A few states, from which the sizes and units were first read.
+    examples: States | None = None
     #: No entry of `flat` is larger than this in size.
     flat_bound: float = 1.0
     #: The length of the longest feature.
@@ -28,6 +53,38 @@ class Features(Immutable, ABC):
     @abstractmethod
     def __call__(self, h: int, states: States) -> Floats:
         """(n, A, d): the features of every action in n states."""
+
+    def restricted(self, available: Available | None) -> Self:
+        """The same features, for a problem in which only the `available` actions are allowed."""
+        if available is self.available:
+            return self
+        features = copy.copy(self)
+        features.available = available
+        return features
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """(H, S, A), the shape of a policy or of a table of rewards, where states are numbered."""
+        if self.n_states is None:
+            raise ValueError("states are not numbered here, so nothing has shape (H, S, A)")
+        return self.horizon, self.n_states, self.n_actions
+
+    @property
+    def allowed(self) -> Bools | None:
+        """`available` as (H, S, A) or (1, S, A), where states are numbered. None allows all."""
+        return None if self.available is None else self.available.table
+
+    def at(self, h: int) -> Floats:
+        """(S, A, d): all features of step h, where states are numbered."""
+        return self(h, np.arange(self.shape[1]))
+
+    def same_at_every_step(self, states: States) -> bool:
+        """Whether the features of these states do not change with the step."""
+        return self.stationary
+
+    def offsets(self, table: Floats) -> Floats:
+        """(steps,): the c for which a step of a table is linear only once c is taken off; or 0."""
+        return np.zeros(len(table))
 
     def taken(self, h: int, states: States, actions: Ints) -> Floats:
         """(n, d): the features of one action in each state."""
@@ -54,6 +111,11 @@ class Features(Immutable, ABC):
     def extents(self) -> Floats:
         """(d,): the largest size of each coordinate, or a bound on it."""
         return np.full(self.dim, self.scale)
+
+    @cached_property
+    def moments(self) -> Moments | None:
+        """Those of all the features, if they are listed."""
+        return None
 
     @cached_property
     def spans_constant(self) -> bool:

@@ -8,22 +8,13 @@ from numpy.typing import ArrayLike
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Floats, Ints, States, at_step, stored_once
-from linmdp_envs.features.base import Features, is_rounding
+from linmdp_envs.features.base import Features, Moments, is_rounding
 
 
 class FiniteFeatures(Features):
     """Features of states numbered 0..S-1, with the algebra that ranges over all of them."""
 
     n_states: int
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """(H, S, A), the shape of a policy or of a table of rewards."""
-        return self.horizon, self.n_states, self.n_actions
-
-    @abstractmethod
-    def at(self, h: int) -> Floats:
-        """(S, A, d): all features of step h."""
 
     @abstractmethod
     def linear(self, h: int, weights: Floats) -> Floats:
@@ -39,10 +30,6 @@ class FiniteFeatures(Features):
 
     def states_of(self, observations: ArrayLike) -> States:
         return checks.state_numbers(observations, self.n_states)
-
-    def offsets(self, table: Floats) -> Floats:
-        """(steps,): the c for which a step of a table is linear only once c is taken off; or 0."""
-        return np.zeros(len(table))
 
     def as_table(self, name: str, function: ArrayLike) -> Floats:
         """(H, S, A), from a reward or Q function given as (H, d) weights or as such a table."""
@@ -101,6 +88,10 @@ class TableFeatures(FiniteFeatures):
         return extents
 
     @cached_property
+    def moments(self) -> Moments:
+        return Moments.of(self.table.reshape(-1, self.dim))
+
+    @cached_property
     def spans_constant(self) -> bool:
         return all(is_rounding(self._outside(h, 1.0), 1.0) for h in range(len(self.table)))
 
@@ -127,7 +118,7 @@ class TableFeatures(FiniteFeatures):
 class OneHotFeatures(FiniteFeatures):
     """The indicator of coordinate s * A + a, never stored."""
 
-    spans_constant = stationary = True
+    one_hot = spans_constant = stationary = True
 
     def __init__(self, horizon: int, n_states: int, n_actions: int) -> None:
         self.horizon = checks.integer("horizon", horizon)
@@ -150,9 +141,6 @@ class OneHotFeatures(FiniteFeatures):
     def flat_dim(self) -> int:
         """The numbers in each row of `flat`."""
         return self.n_states
-
-    def at(self, h: int) -> Floats:
-        return self(h, np.arange(self.n_states))
 
     def linear(self, h: int, weights: Floats) -> Floats:
         return weights.reshape(self.n_states, self.n_actions).copy()

@@ -13,6 +13,7 @@ from linmdp_envs.features.base import Features
 from linmdp_envs.features.observations import Codec
 
 _FULLY_TRIED = 8
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,6 @@ class FunctionFeatures(Features):
 
     flat_bound = float(np.finfo(np.float32).max)
     provisional = True
-    #: A few states, from which the sizes and units were first read.
-    examples: States | None = None
 
     def __init__(
         self,
@@ -88,7 +87,7 @@ class FunctionFeatures(Features):
         always = rows % (len(states) // _FULLY_TRIED or 1) == 0
         tried = (always | (rows % (self.horizon - 1) == h - 1) for h in range(1, self.horizon))
         try:
-            return all(np.array_equal(first[x], self(h, states[x])) for h, x in enumerate(tried, 1))
+            return all(_is_same(first[x], self(h, states[x])) for h, x in enumerate(tried, 1))
         except (LookupError, ValueError):  # A state of one step may mean nothing at another.
             return False
 
@@ -107,6 +106,12 @@ class FunctionFeatures(Features):
 
     def observations_of(self, states: States) -> States:
         return self._codec.observations(states)
+
+
+def _is_same(phi: Floats, other: Floats) -> bool:
+    """A matrix product rounds differently in batches of different sizes."""
+    sizes = np.abs(phi).max(axis=(0, 1), initial=0)
+    return bool((np.abs(phi - other) <= _ROUNDING * sizes).all())
 
 
 def _computed(

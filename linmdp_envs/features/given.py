@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from linmdp_envs import checks
 from linmdp_envs.arrays import States
 from linmdp_envs.features.base import Features
-from linmdp_envs.features.finite import FiniteFeatures, TableFeatures
+from linmdp_envs.features.finite import TableFeatures
 from linmdp_envs.features.functions import BatchFeatures, FeatureFunction, FunctionFeatures
 from linmdp_envs.features.observations import Codec
 
@@ -40,7 +40,7 @@ def as_features(
             f"the features are for {features.horizon} steps and {features.n_actions} actions, "
             f"but the problem has {horizon} and {n_actions or features.n_actions}"
         )
-    if isinstance(features, FiniteFeatures) and (examples.ndim, examples.dtype.kind) != (1, "i"):
+    if features.n_states and (examples.ndim, examples.dtype.kind) != (1, "i"):
         raise ValueError("a table of features needs numbered states: give a function instead")
     return features
 

@@ -18,11 +18,11 @@ from linmdp_agents.least_squares import (
     linear_fit,
 )
 from linmdp_agents.least_squares.bounds import bounds_of_steps
+from linmdp_agents.least_squares.fits import RidgeFit
 from linmdp_agents.least_squares.functions import Table, as_table
 from linmdp_agents.least_squares.fused import FusedFit
 from linmdp_agents.least_squares.gram import DenseGram, DiagonalGram
 from linmdp_agents.least_squares.points import Points, all_points
-from linmdp_agents.least_squares.stepwise import RidgeFit
 from linmdp_agents.least_squares.variance import relative_variance
 from linmdp_envs.features.given import as_features
 from reference import TAXI, case, model, random_mdp, random_policy, random_tabular
@@ -225,7 +225,7 @@ def test_a_tiny_ridge_costs_the_bonus_no_digits(ridge):
         fit.add(log[2 * episode : 2 * episode + 2])
 
     last = log[log.step == 1]
-    rows = np.vstack([phi[last.state, last.action], np.diag(ridge**0.5 * fit.survey.units)])
+    rows = np.vstack([phi[last.state, last.action], np.diag(ridge**0.5 * fit.survey.units.matrix)])
     expected = np.square(phi @ np.linalg.pinv(rows)).sum(axis=2)
     np.testing.assert_allclose(leverages(fit)[1], expected, rtol=1e-8)
 
@@ -241,7 +241,7 @@ def test_a_hundred_thousand_updates_do_not_drift_from_lstsq():
         fit.add(log[row : row + 1])
         fit.sweep(bounds, bonus=0.1)
     design = np.vstack(
-        [mdp.features(0)[log.state, log.action], np.sqrt(ridge) * np.diag(fit.survey.units)]
+        [mdp.features(0)[log.state, log.action], np.sqrt(ridge) * np.diag(fit.survey.units.matrix)]
     )
     weights = np.linalg.lstsq(design, np.append(log.reward, np.zeros(6)))[0]
     np.testing.assert_allclose(

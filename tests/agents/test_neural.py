@@ -6,10 +6,9 @@ import pytest
 
 import linmdp_envs as le
 from linmdp_agents import FQI, HyQ, run
+from linmdp_agents.least_squares.neural import Inputs, Neural, Objective, softmax
 from linmdp_agents.least_squares.points import Points
 from linmdp_agents.least_squares.regression import Target
-from linmdp_agents.regressors.encoder import Inputs, softmax
-from linmdp_agents.regressors.neural import Neural, Objective
 
 WRONG_ACTION_PAYS = 0.05
 

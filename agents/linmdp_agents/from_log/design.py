@@ -14,7 +14,7 @@ from linmdp_agents.least_squares import StepFunction, WeightedPoints
 from linmdp_agents.least_squares.functions import zero
 from linmdp_agents.least_squares.gram import Gram, gram_class
 from linmdp_agents.least_squares.points import all_points
-from linmdp_agents.least_squares.survey import Survey
+from linmdp_agents.least_squares.survey import Survey, Units
 from linmdp_envs import Features, LinearMDP, Mixture, checks, occupancy
 from linmdp_envs.arrays import Floats
 from linmdp_envs.exact.routes import best_route, mass_at
@@ -90,7 +90,7 @@ class Covariances:
     """The covariances E[phi phi'] of some features, with a `floor` in the features' `units`."""
 
     features: Features
-    units: Floats
+    units: Units
     floor: float
 
     @classmethod

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, is_dataclass, replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -11,8 +11,7 @@ from linmdp_agents.from_log.problem import Problem, Start, describe
 from linmdp_agents.from_log.ranges import Range
 from linmdp_agents.from_log.tables import NamedActions, PolicyTable
 from linmdp_agents.least_squares import Bounds, FittedPolicy
-from linmdp_agents.loop.agent import Agent, traits_of
-from linmdp_agents.loop.interface import Loop
+from linmdp_agents.loop.interface import Agent, Loop, traits_of
 from linmdp_agents.loop.logs import with_steps
 from linmdp_agents.settings import LinearAgent
 from linmdp_envs import Dataset, Mixture, Transitions, checks, greedy
@@ -114,9 +113,6 @@ class _LogLoop(Loop):
         self, problem: Problem, pools_steps: bool, agent: str, rng: np.random.Generator
     ) -> None:
         self.features, self.rng, self._ranges = problem.features, rng, problem.ranges
-        self.horizon, self.n_actions = problem.horizon, problem.features.n_actions
-        absent: Any = _NoEnvironment(agent)
-        self._meter = self.env = absent
         self._log = problem.tuples
         if problem.stationary:
             self._log = with_steps(problem.tuples, self.horizon, pools_steps)

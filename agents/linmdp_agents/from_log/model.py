@@ -25,8 +25,8 @@ from linmdp_agents.least_squares.functions import (
     tabulated_if_finite,
 )
 from linmdp_agents.least_squares.fused import for_kernel
-from linmdp_agents.least_squares.moments import StateSums
 from linmdp_agents.least_squares.points import all_points, points_of
+from linmdp_agents.least_squares.ridge import StateSums
 from linmdp_agents.least_squares.sweep import without_clock
 from linmdp_agents.loop.logs import reward_free_tuples
 from linmdp_envs import Dataset, Features, TableFeatures, Transitions, checks

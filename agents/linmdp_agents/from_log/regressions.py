@@ -11,9 +11,9 @@ from linmdp_agents.from_log.problem import Problem
 from linmdp_agents.from_log.support import Support, support_of
 from linmdp_agents.least_squares import Bounds, FittedPolicy, Follow, Points, StepQ, maximum
 from linmdp_agents.least_squares.backups import Backup
+from linmdp_agents.least_squares.fits import RidgeFit
 from linmdp_agents.least_squares.gram import DenseGram, Gram
 from linmdp_agents.least_squares.points import row_blocks
-from linmdp_agents.least_squares.stepwise import RidgeFit
 from linmdp_envs import OneHotFeatures, Policy, greedy
 from linmdp_envs.arrays import Bools, Floats
 from linmdp_envs.features import FiniteFeatures

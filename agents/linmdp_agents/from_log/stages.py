@@ -103,10 +103,9 @@ class Stage:
         flat, units = members.reshape(len(members), -1), self.space.units
         mixed = self.held + self.share * (weights @ flat).reshape(self.held.shape)
         if mixed.ndim == 2:  # One-hot features keep only the diagonal.
-            inverse = 1 / (mixed + self.space.floor * units**2)
+            inverse = 1 / (mixed + self.space.floor * units.matrix**2)
         else:
-            scales, floor = np.outer(units, units), self.space.floor * np.eye(len(units))
-            inverse = np.linalg.inv(mixed / scales + floor) / scales
+            inverse = np.linalg.inv(mixed + self.space.floor * units.penalty)
         gains: Floats = (flat @ inverse.ravel()).clip(0) / len(mixed)
         return gains
 

@@ -46,10 +46,10 @@ class SpanSupport:
 
     def __init__(self, gram: Gram, has_range: bool) -> None:
         self._units, self._most_leverage = gram.units, _MOST_LEVERAGE if has_range else np.inf
-        spectrum, axes = np.linalg.eigh(gram.sums / np.outer(gram.units, gram.units))
+        spectrum, axes = np.linalg.eigh(gram.units.standardised_sums(gram.sums))
         seen = spectrum > _ZERO_EIGENVALUE * spectrum[-1]
         self._unseen = axes[:, ~seen]
-        self._whitener = axes[:, seen] / np.sqrt(spectrum[seen]) / gram.units[:, None]
+        self._whitener = gram.units.raw_weights((axes[:, seen] / np.sqrt(spectrum[seen])).T).T
         self.is_complete = bool(seen.all())
 
     def __call__(self, points: Points) -> Floats:
@@ -60,7 +60,9 @@ class SpanSupport:
 
     def covered_feature(self, points: Points, mass: Floats) -> Floats:
         feature = points.mean(mass * (self(points) < 1))
-        outside: Floats = self._units * (self._unseen @ (feature / self._units @ self._unseen))
+        outside: Floats = self._units.raw(
+            self._unseen @ (self._units.standardised(feature) @ self._unseen)
+        )
         return feature - outside
 
     def _measured(self, points: Points) -> tuple[Floats, Floats]:
@@ -74,7 +76,7 @@ class SpanSupport:
         whitened, shares = phi @ self._whitener, np.zeros(len(phi))
         leverage = np.einsum("nd,nd->n", whitened, whitened)
         if not self.is_complete:
-            phi = phi / self._units
+            phi = self._units.standardised(phi)
             lengths = np.linalg.norm(phi, axis=1).clip(1e-300)
             outside = np.linalg.norm(phi @ self._unseen, axis=1) / lengths
             # Each of the k unseen directions may hold a weight as large as the range of values.

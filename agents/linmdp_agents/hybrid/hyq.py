@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from linmdp_agents.least_squares import Fit
-from linmdp_agents.loop.interface import Loop
-from linmdp_agents.regressors.function_classes import (
+from linmdp_agents.least_squares.function_classes import (
     FunctionClassLike,
     check_function_class,
     fit_for,
 )
+from linmdp_agents.loop.interface import Loop
 from linmdp_agents.settings import BudgetedAgent
 from linmdp_envs import Policy, Transitions, UniformPolicy, checks
 from linmdp_envs.arrays import Floats, States
+from linmdp_envs.checks import setting
 
 #: The rounds that a budget is cut into by default, where every refit reads all the data.
 _COSTLY_ROUNDS = 20
@@ -36,25 +37,19 @@ class HyQ(BudgetedAgent):
     Song, Zhou, Sekhari, Bagnell, Krishnamurthy and Sun (2023), https://arxiv.org/abs/2210.06718
     """
 
-    function_class: FunctionClassLike = "linear"
-    ridge: float = 1e-3
-    norm_bound: float | None = None
-    weighting: Literal["union", "half"] = "union"
-    batch: int | None = None
-    roll_in: bool = False
-    uniform_action: bool = False
+    function_class: FunctionClassLike = setting("linear", check_function_class)
+    ridge: float = setting(1e-3, checks.positive)
+    norm_bound: float | None = setting(None, checks.positive)
+    weighting: Literal["union", "half"] = setting("union", checks.one_of, ("union", "half"))
+    batch: int | None = setting(None, checks.integer)
+    roll_in: bool = setting(False, checks.flag)
+    uniform_action: bool = setting(False, checks.flag)
+    exclusive = ("batch", "growth", "deployments")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.positive("ridge", self.ridge)
-        checks.one_of("weighting", self.weighting, ("union", "half"))
-        check_function_class(self.function_class, self.norm_bound)
-        checks.flag("roll_in", self.roll_in)
-        checks.flag("uniform_action", self.uniform_action)
-        if self.batch is not None:
-            self.batch = checks.integer("batch", self.batch)
-            if self.deployments or self.growth is not None:
-                raise ValueError("batch, growth and deployments each set the schedule: give one")
+        if self.norm_bound and self.function_class != "linear":
+            raise ValueError("norm_bound applies to the linear function class alone")
         if self.roll_in and self.deployments:
             raise ValueError("deployments needs whole episodes, so roll_in must be False")
         if self.uniform_action and not self.roll_in:

@@ -21,6 +21,7 @@ from linmdp_agents.loop.interface import Loop
 from linmdp_agents.settings import RefittingAgent, until_doubled
 from linmdp_envs import Policy, Transitions, checks
 from linmdp_envs.arrays import Floats
+from linmdp_envs.checks import setting
 
 
 @dataclass
@@ -32,15 +33,9 @@ class Hyrule(RefittingAgent):
     Tan, Fan and Wei (2024), Algorithm 2, https://arxiv.org/abs/2408.04526
     """
 
-    bonus: float = 0.2
-    ridge: float = 0.01
-    max_weight: float = 3.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.number("bonus", self.bonus, 0)
-        checks.positive("ridge", self.ridge)
-        checks.number("max_weight", self.max_weight, 1)
+    bonus: float = setting(0.2, checks.number, 0)
+    ridge: float = setting(0.01, checks.positive)
+    max_weight: float = setting(3.0, checks.number, 1)
 
     def learn(self, loop: Loop) -> Policy:
         fit, rounds = linear_fit(loop.features, self.ridge, self.stationary), self.rounds(loop)

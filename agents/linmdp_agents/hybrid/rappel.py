@@ -7,6 +7,7 @@ from linmdp_agents.least_squares.variance import VarianceWeightedFit
 from linmdp_agents.loop.interface import Loop
 from linmdp_agents.settings import RefittingAgent
 from linmdp_envs import Policy, Transitions, checks
+from linmdp_envs.checks import setting
 
 
 @dataclass
@@ -16,13 +17,8 @@ class Rappel(RefittingAgent):
     Tan, Fan and Wei (2024), Algorithm 1, https://arxiv.org/abs/2408.04526
     """
 
-    penalty: float = 0.003
-    ridge: float = 0.01
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.number("penalty", self.penalty, 0)
-        checks.positive("ridge", self.ridge)
+    penalty: float = setting(0.003, checks.number, 0)
+    ridge: float = setting(0.01, checks.positive)
 
     def learn(self, loop: Loop) -> Policy:
         model = EmpiricalModel(loop.features, loop.offline, self.ridge, stationary=self.stationary)

@@ -9,8 +9,7 @@ from linmdp_agents.from_log.design import g_optimal_design, mixture_of
 from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares.functions import Table
 from linmdp_agents.least_squares.sweep import acting
-from linmdp_agents.loop.interface import Loop
-from linmdp_agents.loop.traits import Traits
+from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_agents.reward_free.budget import even_split
 from linmdp_envs import Mixture, OneHotFeatures, Policy, Transitions, checks
 from linmdp_envs.arrays import Floats

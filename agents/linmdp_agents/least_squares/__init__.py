@@ -1,7 +1,6 @@
 """The least-squares core: one backward sweep, over a regressor per step."""
 
-from linmdp_agents.least_squares.adjustments import Noise, StepQ
-from linmdp_agents.least_squares.backups import Follow, Softmax, maximum
+from linmdp_agents.least_squares.backups import Follow, Noise, Softmax, StepQ, maximum
 from linmdp_agents.least_squares.bounds import Bounds, bounds_of_range
 from linmdp_agents.least_squares.fits import linear_fit
 from linmdp_agents.least_squares.functions import StepFunction, mapped

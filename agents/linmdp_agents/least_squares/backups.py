@@ -1,4 +1,4 @@
-"""The sweep's first choice: how a step's Q becomes a policy, and so a value."""
+"""The two choices in a backup: how a fitted Q is adjusted, and how it becomes a policy."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,10 +6,70 @@ from typing import TypeAlias
 
 import numpy as np
 
+from linmdp_agents.least_squares.functions import StepFunction
+from linmdp_agents.least_squares.gram import Gram
 from linmdp_agents.least_squares.points import Points
+from linmdp_agents.least_squares.ridge import LinearEstimate
 from linmdp_envs import Policy, checks, greedy
 from linmdp_envs.arrays import Floats
+from linmdp_envs.available import among
 from linmdp_envs.policies import action_probabilities
+
+
+@dataclass(frozen=True, eq=False)
+class StepQ:
+    """Q_h = `shift` + `estimate` + `reward` + `bonus` * b_h, for values from `low` to `high`."""
+
+    h: int
+    estimate: StepFunction
+    shift: float
+    reward: StepFunction | None
+    bonus: float
+    low: float
+    high: float
+
+    def __call__(self, points: Points) -> Floats:
+        q = self.estimate(points) + self.shift
+        if self.reward is not None:
+            q += self.reward(points)
+        if self.bonus:
+            q += self.bonus * np.sqrt(self.gram.leverage(points))
+        return q
+
+    @property
+    def gram(self) -> Gram:
+        """L_h"""
+        if not isinstance(self.estimate, LinearEstimate) or self.estimate.gram is None:
+            raise ValueError("bonuses, penalties and noise need the linear function class")
+        return self.estimate.gram
+
+
+#: From a step's fitted Q to the one that is used in its place.
+Adjustment: TypeAlias = Callable[[StepQ], StepFunction]
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Add phi . x for `samples` draws of x from N(0, (`scale` * R_h)^2 L_h^-1); keep the most."""
+
+    scale: float
+    rng: np.random.Generator
+    samples: int = 1
+
+    def __call__(self, q: StepQ) -> StepFunction:
+        draws = q.gram.sample(self.rng, checks.integer("samples", self.samples))
+        return Perturbed(q, self.scale * (q.high - q.low) * draws)
+
+
+@dataclass(frozen=True, eq=False)
+class Perturbed:
+    q: StepQ
+    draws: Floats  # (M, d)
+
+    def __call__(self, points: Points) -> Floats:
+        perturbed: Floats = self.q(points) + points.linear(self.draws.T).max(axis=2)
+        return perturbed
+
 
 #: From n points and their Q (n, A) to the chance of each action (n, A).
 Backup: TypeAlias = Callable[[Points, Floats], Floats]
@@ -52,10 +112,17 @@ class Softmax:
         return chances
 
 
+def chances_under(backup: Backup, points: Points, q: Floats) -> Floats:
+    """(n, A): a backup's policy. It sees minus infinity for an action that is not allowed."""
+    if (allowed := points.allowed) is None:
+        return backup(points, q)
+    return among(backup(points, np.where(allowed, q, -np.inf)), allowed)
+
+
 def backed_up(backup: Backup, points: Points, q: Floats, low: float, high: float) -> Floats:
     """(n,): V. Actions are chosen before Q is clipped, which would tie the best ones."""
     if backup is maximum:
-        best: Floats = q.T.copy().max(axis=0).clip(low, high)
+        best: Floats = points.masked(q).T.copy().max(axis=0).clip(low, high)
         return best
-    values: Floats = np.einsum("na,na->n", backup(points, q), q.clip(low, high))
+    values: Floats = np.einsum("na,na->n", chances_under(backup, points, q), q.clip(low, high))
     return values

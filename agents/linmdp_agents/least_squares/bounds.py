@@ -1,11 +1,11 @@
 """The range of values at each step, by which agents scale and clip."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from linmdp_envs.arrays import Floats
+from linmdp_envs.arrays import Floats, frozen
 
 
 class Bounds(NamedTuple):
@@ -48,3 +48,25 @@ def bounds_of_steps(lows: Floats, highs: Floats, offsets: Floats | float = 0.0) 
     np.add.accumulate(backwards, axis=1, out=backwards)
     to_go.setflags(write=False)
     return Bounds(to_go[0], to_go[1], to_go[2])
+
+
+#: Stands for infinity, which a sweep would multiply by a bonus of 0.
+_NO_LIMIT = 1e300
+
+
+class Unclipped(Bounds):
+    """Bounds that never clip, so that every Q stays the backup of a linear function.
+
+    They give no unit to a bonus or to `Noise`, so use neither.
+    """
+
+    __slots__ = ()
+
+    @classmethod
+    def around(cls, centres: Floats) -> Self:
+        """`centres` (steps,) are the values towards which the regressions shrink."""
+        limit = np.append(np.full(len(centres), _NO_LIMIT), 0.0)
+        return cls(*frozen(np.array([-limit, limit, np.append(centres, 0.0)])))
+
+    def centres(self, spans_constant: bool, logged: bool) -> Floats:
+        return super().centres(False, logged)

@@ -1,9 +1,116 @@
-"""The choice among fits that give the same answers."""
+"""Fits in plain NumPy, whose cost follows the states seen, and the choice among fits."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from linmdp_agents.least_squares.functions import StepFunction
 from linmdp_agents.least_squares.fused import FusedFit
-from linmdp_agents.least_squares.stepwise import RidgeFit
-from linmdp_agents.least_squares.sweep import LinearFit
-from linmdp_envs import Features, OneHotFeatures, TableFeatures
+from linmdp_agents.least_squares.gram import Gram
+from linmdp_agents.least_squares.points import Points, WeightedPoints, row_blocks
+from linmdp_agents.least_squares.regression import Regressor, Target
+from linmdp_agents.least_squares.ridge import Ridge
+from linmdp_agents.least_squares.sweep import Fit, LinearFit
+from linmdp_envs import Features, Transitions
+from linmdp_envs.arrays import Floats
+
+_Part = tuple[int, Transitions, Floats | None]
+
+
+class StepwiseFit(Fit):
+    """A regressor of any kind for each step."""
+
+    def __init__(
+        self, features: Features, regressors: Sequence[Regressor], stationary: bool = False
+    ) -> None:
+        super().__init__(features, stationary)
+        self.regressors = regressors
+
+    def _add(self, tuples: Transitions, offline: bool, weights: Floats | None) -> None:
+        if weights is not None:
+            raise ValueError("weights need the linear function class")
+        for h, part, _ in _by_step(self, tuples, None):
+            self.regressors[h].add(part, offline)
+
+    def _fit(self, target: Target) -> StepFunction:
+        return self.regressors[target.h].fit(target)
+
+
+class RidgeFit(LinearFit):
+    """Ridge regression. If `balanced`, offline and online data weigh half each.
+
+    A stationary fit keeps its data once if the features too are the same at every step.
+    """
+
+    def __init__(
+        self,
+        features: Features,
+        ridge: float,
+        stationary: bool = False,
+        balanced: bool = False,
+        norm_bound: float | None = None,
+    ) -> None:
+        super().__init__(features, ridge, stationary)
+        self._balanced, self._norm_bound = balanced, norm_bound
+        self._begin(shared=stationary and features.stationary)
+
+    def gram(self, h: int) -> Gram:
+        return self.regressors[h].gram
+
+    def successors(self, h: int) -> Points:
+        return self.regressors[h].successors.at_step(h + 1)
+
+    def push(self, h: int, mean_feature: Floats) -> WeightedPoints:
+        points, weights = self.regressors[h].push(mean_feature)
+        return WeightedPoints(points.at_step(h + 1), weights)
+
+    def _begin(self, shared: bool) -> None:
+        horizon, self._shared = self.features.horizon, shared
+        settings = (self.ridge, self.survey, shared, self._balanced, self._norm_bound)
+        distinct = [Ridge(self.features, h, *settings) for h in range(1 if shared else horizon)]
+        self.regressors = distinct * (horizon if shared else 1)
+        # What was shared on trust, in case a later state shows that the features do vary.
+        self._trusted: list[tuple[Transitions, bool, Floats | None]] = []
+
+    def _add(self, tuples: Transitions, offline: bool, weights: Floats | None) -> None:
+        batches = [(tuples, offline, weights)]
+        if self._shared and self.features.provisional:
+            for rows in row_blocks(len(tuples), self.features):
+                self.survey.check_stationary(tuples.state[rows])
+                self.survey.check_stationary(tuples.next_state[rows][~tuples.terminated[rows]])
+            self._trusted += batches
+            if not self.survey.stationary:
+                batches = self._trusted
+                self._begin(shared=False)
+        for batch, is_offline, batch_weights in batches:
+            for h, part, part_weights in _by_step(self, batch, batch_weights, self._shared):
+                self.regressors[h].add(part, is_offline, part_weights)
+
+    def _weights(self, target: Target) -> Floats:
+        return self.regressors[target.h].weights(target)
+
+
+def _by_step(
+    fit: Fit, tuples: Transitions, weights: Floats | None, shared: bool = False
+) -> Iterator[_Part]:
+    """The tuples that each step's regressor is to get, once the survey has seen them."""
+    horizon = fit.features.horizon
+    if fit.stationary:
+        groups = [(h, np.arange(len(tuples))) for h in range(1 if shared else horizon)]
+    else:
+        order = np.argsort(tuples.step, kind="stable")
+        edges = np.bincount(tuples.step).cumsum()
+        groups = list(enumerate(np.split(order, edges[:-1])))
+    for h, rows in groups:
+        if not len(part := tuples[rows]):
+            continue
+        if h == horizon - 1 and not shared:
+            part = replace(part, terminated=np.ones(len(part), np.bool_))
+        for block in row_blocks(len(part), fit.features):
+            fit.survey.see(h, part.state[block])
+        yield h, part, None if weights is None else weights[rows]
+
 
 # Beyond these sizes, it is faster to visit only the states seen, or to keep only a diagonal.
 _MOST_FUSED_STATES = 2000
@@ -15,9 +122,11 @@ def linear_fit(features: Features, ridge: float, stationary: bool = False) -> Li
 
     If `stationary`, every step's regression reads the tuples of all steps.
     """
-    if features.stationary or not stationary:
-        if isinstance(features, TableFeatures) and features.n_states <= _MOST_FUSED_STATES:
-            return FusedFit(features, ridge, stationary)
-        if isinstance(features, OneHotFeatures) and features.dim <= _LARGEST_FUSED_ONE_HOT:
-            return FusedFit(features, ridge, stationary)
+    size, most = (
+        (features.dim, _LARGEST_FUSED_ONE_HOT)
+        if features.one_hot
+        else (features.n_states, _MOST_FUSED_STATES)
+    )
+    if size and size <= most and (features.stationary or not stationary):
+        return FusedFit(features, ridge, stationary)
     return RidgeFit(features, ridge, stationary)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from linmdp_agents.least_squares.points import Points, all_points, points_of
 from linmdp_envs import Transitions, checks
 from linmdp_envs.arrays import Floats, States, at_step
-from linmdp_envs.features import Features, FiniteFeatures
+from linmdp_envs.features import Features
 from linmdp_envs.models.distributions import takes_two_arguments
 
 #: From n points of a step to (n, A) numbers. It never changes once it is made.
@@ -104,7 +104,7 @@ def mapped(formula: Callable[..., Floats], *functions: StepFunction) -> StepFunc
     return Table(formula(*tables)) if len(tables) == len(functions) else _Mapped(formula, functions)
 
 
-def as_table(function: StepFunction, features: FiniteFeatures, steps: int) -> Floats:
+def as_table(function: StepFunction, features: Features, steps: int) -> Floats:
     """(steps, S, A): a step function at every state."""
     shape = (steps, *features.shape[1:])
     if isinstance(function, Table):
@@ -121,7 +121,7 @@ def as_table(function: StepFunction, features: FiniteFeatures, steps: int) -> Fl
 def tabulated_if_finite(
     function: StepFunction, features: Features, steps: int | None = None
 ) -> StepFunction:
-    if not isinstance(features, FiniteFeatures):
+    if features.n_states is None:
         return function
     return Table(as_table(function, features, steps or features.horizon))
 
@@ -137,10 +137,11 @@ def as_reward(reward: RewardLike, features: Features) -> StepFunction:
     array = checks.finite_array("reward", reward).copy()
     if array.shape in ((features.horizon, features.dim), (features.dim,)):
         return Linear(np.atleast_2d(array))
-    if isinstance(features, FiniteFeatures):
-        return Table(features.as_table("reward", array))
+    if features.n_states and array.shape == features.shape:
+        return Table(array)
+    table = f", a table of shape (H, S, A) = {features.shape}" if features.n_states else ""
     raise ValueError(
-        f"reward must be weights of shape (H, d) = {(features.horizon, features.dim)} or a "
+        f"reward must be weights of shape (H, d) = {(features.horizon, features.dim)}{table} or a "
         f"function (h, observations) -> (n, A), got shape {array.shape}"
     )
 

@@ -5,8 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from linmdp_agents.least_squares import kernels
-from linmdp_agents.least_squares.adjustments import Adjustment, Noise, Perturbed, StepQ
-from linmdp_agents.least_squares.backups import Backup, Follow, Softmax, maximum
+from linmdp_agents.least_squares.backups import (
+    Adjustment,
+    Backup,
+    Follow,
+    Noise,
+    Perturbed,
+    Softmax,
+    StepQ,
+    maximum,
+)
 from linmdp_agents.least_squares.bounds import Bounds
 from linmdp_agents.least_squares.functions import StepFunction, Table, as_table
 from linmdp_agents.least_squares.gram import Gram, gram_class
@@ -15,10 +23,11 @@ from linmdp_agents.least_squares.points import Points, WeightedPoints, all_point
 from linmdp_agents.least_squares.policies import FittedPolicy, TabulatedPolicy
 from linmdp_agents.least_squares.regression import Target
 from linmdp_agents.least_squares.ridge import LinearEstimate
+from linmdp_agents.least_squares.survey import Units
 from linmdp_agents.least_squares.sweep import LinearFit
-from linmdp_envs import Policy, TableFeatures, Transitions
+from linmdp_envs import Features, Policy, Transitions, checks
 from linmdp_envs.arrays import Floats, at_step, frozen
-from linmdp_envs.features import FiniteFeatures
+from linmdp_envs.available import among
 from linmdp_envs.policies import TIE_TOLERANCE, tabulate
 
 #: Rank-one updates per step before all is recomputed from the exact counts, lest rounding build up.
@@ -28,19 +37,20 @@ _LARGE_BATCH = 16
 _NOTHING = np.zeros(0)
 _NO_LIMIT = np.zeros((0, 0))
 _NO_TABLE = np.zeros((0, 0, 0))
+_ALL_ALLOWED = np.zeros((0, 0, 0), np.bool_)
 _NO_POLICY = frozen(np.zeros((0, 0, 0)))
 
 
 class FusedFit(LinearFit):
     """It can be `stationary` only if the features are too. Its arrays then have a single step."""
 
-    features: FiniteFeatures
     sweeps_every_state = True
 
-    def __init__(self, features: FiniteFeatures, ridge: float, stationary: bool = False) -> None:
+    def __init__(self, features: Features, ridge: float, stationary: bool = False) -> None:
         super().__init__(features, ridge, stationary)
         (horizon, n_states, n_actions), dim = features.shape, features.dim
-        table = features.table if isinstance(features, TableFeatures) else features.at(0)[None]
+        checks.fits_in_memory("the Gram matrices", 24 * (1 if stationary else horizon) * dim**2)
+        table = np.array([features.at(h) for h in range(1 if features.stationary else horizon)])
         steps = 1 if stationary else horizon
         self._points = [all_points(features, h) for h in range(horizon + 1)]
         # Pairs are numbered a * S + s throughout, as the kernels want them.
@@ -79,9 +89,9 @@ class FusedFit(LinearFit):
 
     def occupancy(self, start: WeightedPoints, policy: Policy, step: int) -> WeightedPoints:
         self._refresh()
-        states = np.zeros(self.features.n_states)
+        states = np.zeros(len(self._points[0]))
         np.add.at(states, start.points.states, start.weights)
-        table = tabulate(policy, self.features.shape)
+        table = self._table_of(policy)
         mass = kernels.occupancy(self._phi, self._sums, self._whiteners, states, table, step)
         return WeightedPoints(self._points[step], mass)
 
@@ -135,7 +145,7 @@ class FusedFit(LinearFit):
         if reward is not None:
             rewards = for_kernel(as_table(reward, features, len(shifts)))
         if isinstance(backup, Follow):
-            followed = frozen(np.ascontiguousarray(tabulate(backup.policy, features.shape)))
+            followed = frozen(np.ascontiguousarray(self._table_of(backup.policy)))
         if isinstance(adjust, Noise):
             shape = (len(shifts), adjust.samples, features.dim)
             noise = adjust.scale * adjust.rng.standard_normal(shape)[::-1]
@@ -144,6 +154,7 @@ class FusedFit(LinearFit):
             ceiling, floor = _limits(adjust, bounds)
         q, table = np.empty((features.horizon, self._phi.shape[1])), np.empty(features.shape)
         weights = np.empty((len(shifts), features.dim))
+        allowed = features.allowed
         kernels.sweep(
             self._phi_by_coordinate,
             self._sums,
@@ -158,18 +169,24 @@ class FusedFit(LinearFit):
             ceiling,
             floor,
             followed,
+            _ALL_ALLOWED if allowed is None else np.array(allowed.swapaxes(1, 2), order="C"),
             backup.temperature if isinstance(backup, Softmax) else 0.0,
             TIE_TOLERANCE,
             q,
             table,
             weights,
         )
+        if allowed is not None and len(shifts) < features.horizon:
+            table = among(table, allowed)
         if isinstance(adjust, Tightened):  # Its Q is no longer linear.
             return TabulatedPolicy(features, None, bounds, backup, q, table)
         counts = self._counts.copy() if bonus else None
         fitted = (counts, weights, shifts, noise)
         steps = _Steps(features, self.ridge, self.survey.units, *fitted, reward, bonus, bounds)
         return TabulatedPolicy(features, steps, bounds, backup, q, table)
+
+    def _table_of(self, policy: Policy) -> Floats:
+        return among(tabulate(policy, self.features.shape), self.features.allowed)
 
     def _refresh(self, with_leverage: bool = False) -> None:
         if with_leverage and not len(self._leverage):
@@ -187,9 +204,9 @@ class FusedFit(LinearFit):
 class _Steps:
     """What the kernel fitted, from which each step's Q is built when `save` asks for it."""
 
-    features: FiniteFeatures
+    features: Features
     ridge: float
-    units: Floats
+    units: Units
     counts: Floats | None
     weights: Floats
     shifts: Floats
@@ -225,6 +242,6 @@ def _limits(adjust: Tightened, bounds: Bounds) -> tuple[Floats, Floats]:
     return (q, _NO_LIMIT) if adjust.combine is np.minimum else (_NO_LIMIT, q)
 
 
-def _gram(points: Points, counts: Floats, ridge: float, units: Floats) -> Gram:
+def _gram(points: Points, counts: Floats, ridge: float, units: Units) -> Gram:
     sums = points.second_moment(counts.reshape(-1, len(points)).T)
     return gram_class(points.features)(sums, ridge, units)

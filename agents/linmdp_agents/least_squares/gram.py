@@ -6,17 +6,18 @@ from functools import cached_property
 import numpy as np
 
 from linmdp_agents.least_squares.points import Points
+from linmdp_agents.least_squares.survey import Units
 from linmdp_envs.arrays import Floats
-from linmdp_envs.features import Features, OneHotFeatures
+from linmdp_envs.features import Features
 
-#: A ridge below this share of a diagonal entry would be lost to rounding.
+#: This share of each diagonal entry is added, since a smaller ridge would be lost to rounding.
 _LEAST_RIDGE = 1e-13
 
 
 class Gram(ABC):
-    """L = `sums` + `ridge` * diag(`units`)^2, where `sums` adds up phi phi'."""
+    """L = `sums` + `ridge` * U' U, where `sums` adds up phi phi' and U is `units`."""
 
-    def __init__(self, sums: Floats, ridge: float, units: Floats) -> None:
+    def __init__(self, sums: Floats, ridge: float, units: Units) -> None:
         self.sums, self.ridge, self.units = sums, ridge, units
 
     @abstractmethod
@@ -49,7 +50,7 @@ class Gram(ABC):
 
     @staticmethod
     @abstractmethod
-    def semidefinite(sums: Floats, units: Floats) -> Floats:
+    def semidefinite(sums: Floats, units: Units) -> Floats:
         """The nearest semidefinite matrix to sums that had negative weights."""
 
     @abstractmethod
@@ -57,13 +58,13 @@ class Gram(ABC):
         """The eigenvalues of `sums` in these units, and a vector in its eigenvectors."""
 
     def solve_within(self, vector: Floats, norm_bound: float) -> Floats:
-        """The minimiser of w' L w - 2 w . vector over the ball |units * w| <= norm_bound."""
+        """The minimiser of w' L w - 2 w . vector over the ball |U w| <= norm_bound."""
         weights = self.solve(vector)
-        if np.linalg.norm(self.units * weights) <= norm_bound:
+        if np.linalg.norm(self.units.standardised_weights(weights)) <= norm_bound:
             return weights
         from scipy.optimize import brentq
 
-        spectrum, rotated = self._spectrum(vector / self.units)
+        spectrum, rotated = self._spectrum(self.units.standardised(vector))
 
         def excess(multiplier: float) -> float:
             shrunk = rotated / (spectrum.clip(0) + self.ridge + multiplier)
@@ -82,9 +83,8 @@ class DenseGram(Gram):
     def whitener(self) -> Floats:
         from scipy.linalg.lapack import dtrtri
 
-        regularised = self.sums.copy()
-        diagonal = regularised.reshape(-1)[:: len(regularised) + 1]
-        diagonal += np.maximum(self.ridge * self.units**2, _LEAST_RIDGE * diagonal)
+        regularised = self.sums + self.ridge * self.units.penalty
+        regularised.reshape(-1)[:: len(regularised) + 1] *= 1 + _LEAST_RIDGE
         whitener: Floats = dtrtri(np.linalg.cholesky(regularised).T)[0].T
         return whitener
 
@@ -100,9 +100,10 @@ class DenseGram(Gram):
         return leverage
 
     def unsupported(self, points: Points) -> Floats:
-        lost = self.ridge * self.whitener.T @ self.whitener * self.units
+        lost = self.ridge * self.units.standardised_weights(self.whitener.T @ self.whitener)
         shares = [
-            _squared_lengths(phi @ lost) / _squared_lengths(phi / self.units).clip(1e-300)
+            _squared_lengths(phi @ lost)
+            / _squared_lengths(self.units.standardised(phi)).clip(1e-300)
             for _, phi in points.blocks()
         ]
         return points.by_pair(shares)
@@ -117,15 +118,15 @@ class DenseGram(Gram):
         return others.reshape(len(others), -1) @ (self.whitener.T @ self.whitener).ravel()
 
     @staticmethod
-    def semidefinite(sums: Floats, units: Floats) -> Floats:
-        spectrum, axes = np.linalg.eigh(sums / np.outer(units, units))
-        axes *= units[:, None]
+    def semidefinite(sums: Floats, units: Units) -> Floats:
+        spectrum, axes = np.linalg.eigh(units.standardised_sums(sums))
+        axes = units.raw(axes.T).T
         # Taking away only the negative part leaves tiny true eigenvalues as exact as they were.
         projected: Floats = sums - (axes * spectrum.clip(max=0)) @ axes.T
         return projected
 
     def _spectrum(self, vector: Floats) -> tuple[Floats, Floats]:
-        spectrum, axes = np.linalg.eigh(self.sums / np.outer(self.units, self.units))
+        spectrum, axes = np.linalg.eigh(self.units.standardised_sums(self.sums))
         return spectrum, vector @ axes
 
 
@@ -134,7 +135,7 @@ class DiagonalGram(Gram):
 
     @cached_property
     def _inverse(self) -> Floats:
-        return 1 / (self.sums + self.ridge * self.units**2)
+        return 1 / (self.sums + self.ridge * self.units.matrix**2)
 
     @cached_property
     def whitener(self) -> Floats:
@@ -159,7 +160,7 @@ class DiagonalGram(Gram):
         return others @ self._inverse
 
     @staticmethod
-    def semidefinite(sums: Floats, units: Floats) -> Floats:
+    def semidefinite(sums: Floats, units: Units) -> Floats:
         return sums.clip(0)
 
     def _spectrum(self, vector: Floats) -> tuple[Floats, Floats]:
@@ -167,7 +168,7 @@ class DiagonalGram(Gram):
 
 
 def gram_class(features: Features) -> type[Gram]:
-    return DiagonalGram if isinstance(features, OneHotFeatures) else DenseGram
+    return DiagonalGram if features.one_hot else DenseGram
 
 
 def _squared_lengths(rows: Floats) -> Floats:

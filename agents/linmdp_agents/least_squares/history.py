@@ -5,14 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from linmdp_agents.least_squares.adjustments import StepQ
+from linmdp_agents.least_squares.backups import StepQ
 from linmdp_agents.least_squares.functions import BySteps, StepFunction, Table, as_table
 from linmdp_agents.least_squares.gram import DenseGram
 from linmdp_agents.least_squares.points import BLOCK_ENTRIES, Points, all_points
 from linmdp_agents.least_squares.policies import FittedPolicy
 from linmdp_agents.least_squares.ridge import LinearEstimate
 from linmdp_envs.arrays import Floats
-from linmdp_envs.features import Features, FiniteFeatures
+from linmdp_envs.features import Features
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ class Tightened:
         past = self.past
         if past and (past.bounds.low[q.h], past.bounds.high[q.h]) != (q.low, q.high):
             past = None
-        if isinstance(self.features, FiniteFeatures):
+        if self.features.n_states:
             points = all_points(self.features, q.h)
             return Table(
                 (self.combine(q(points), past.q_function(points)) if past else q(points))[None]
@@ -92,7 +92,7 @@ class RunningSum:
     def add(self, fitted: FittedPolicy, weights: Floats) -> StepFunction:
         """Add a sweep's Q, and return the sum so far."""
         features = self._features
-        if isinstance(features, FiniteFeatures):
+        if features.n_states:
             q = as_table(fitted.q_function, features, features.horizon)
             self._table = table = self._table + weights[:, None, None] * q
             return Table(table)

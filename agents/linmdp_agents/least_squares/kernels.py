@@ -156,6 +156,7 @@ def sweep(
     ceiling: Floats,
     floor: Floats,
     followed: Floats,
+    allowed: Bools,
     temperature: float,
     tie_tolerance: float,
     q: Floats,
@@ -166,7 +167,8 @@ def sweep(
 
     An empty `reward` means the logged one. `noise` (steps, M, d), if any, is white, and is left
     as the draws that were added. Q is kept below any `ceiling` and above any `floor`, which are
-    shaped like it. The policy is `followed`, or softmax, or else greedy.
+    shaped like it. The policy is `followed`, or softmax, or else greedy. If there is
+    an `allowed` (steps, A, S), the last two choose among those actions.
     """
     dim, n_states = sums.shape[1], sums.shape[2] - 2
     n_pairs, steps, logged = phi_by_coordinate.shape[2], len(shifts), len(reward) == 0
@@ -174,6 +176,7 @@ def sweep(
     q[steps:], policy[:steps], policy[steps:] = 0.0, 0.0, 1 / n_actions
     # The target is linear in the columns of `sums`: these are V(s'), then 1 for r, then -shift.
     target, scratch = np.zeros(n_states + 2), np.empty((3, n_states))
+    masked = np.empty((n_actions, n_states if len(allowed) else 0))
     for h in range(steps - 1, -1, -1):
         sums_h, whitener = sums[h % len(sums)], whiteners[h % len(whiteners)]
         phi, q_h, width = phi_by_coordinate[h % len(phi_by_coordinate)], q[h], high[h] - low[h]
@@ -205,6 +208,12 @@ def sweep(
         for i in range(floor.shape[1]):
             q_h[i] = max(q_h[i], floor[h, i])
 
+        if len(allowed):
+            for a in range(n_actions):
+                for s in range(n_states):
+                    is_allowed = allowed[h % len(allowed), a, s]
+                    masked[a, s] = by_action[a, s] if is_allowed else -np.inf
+            by_action = masked
         if len(followed) == 0 and temperature == 0:
             _act_greedily(by_action, policy[h], target, scratch, tie_tolerance)
             for s in range(n_states):
@@ -286,10 +295,11 @@ def _act_greedily(
     """From Q (A, S), fill a `policy` of zeros (S, A) as `greedy` would, and each state's `best`."""
     (n_actions, n_states), threshold, ties, last = q.shape, scratch[0], scratch[1], scratch[2]
     for s in range(n_states):
-        best[s], threshold[s], ties[s] = q[0, s], abs(q[0, s]), 0.0
-    for a in range(1, n_actions):
+        best[s], threshold[s], ties[s] = -np.inf, 0.0, 0.0
+    for a in range(n_actions):
         for s in range(n_states):
-            value, size = q[a, s], abs(q[a, s])
+            value = q[a, s]
+            size = abs(value) if value > -np.inf else 0.0
             best[s] = value if value > best[s] else best[s]
             threshold[s] = size if size > threshold[s] else threshold[s]
     for s in range(n_states):

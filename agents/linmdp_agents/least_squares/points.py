@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from linmdp_envs import checks
-from linmdp_envs.arrays import Floats, States
-from linmdp_envs.features import Features, FiniteFeatures, OneHotFeatures, TableFeatures
+from linmdp_envs.arrays import Bools, Floats, States
+from linmdp_envs.features import Features
 
 BLOCK_ENTRIES = 2**20
 
@@ -45,6 +45,16 @@ class Points:
             self.memo["phi"] = self.features(self.h, self.states)
         phi: Floats = self.memo["phi"]
         return phi
+
+    @property
+    def allowed(self) -> Bools | None:
+        """(n, A): whether each action is allowed, or None if all are."""
+        available = self.features.available
+        return None if available is None else available(self.h, self.states)
+
+    def masked(self, q: Floats) -> Floats:
+        """Q (n, A), with minus infinity for the actions that are not allowed."""
+        return q if (allowed := self.allowed) is None else np.where(allowed, q, -np.inf)
 
     def at_step(self, h: int) -> Self:
         """The same states at another step, which must have the same features."""
@@ -129,20 +139,20 @@ class WeightedPoints(NamedTuple):
 
 
 def points_of(features: Features, h: int, states: States, shared: bool = False) -> Points:
-    kind = OneHotPoints if isinstance(features, OneHotFeatures) else Points
+    kind = OneHotPoints if features.one_hot else Points
     return kind(features, h, states, shared)
 
 
-def all_points(features: FiniteFeatures, h: int) -> Points:
-    points = points_of(features, h, np.arange(features.n_states))
+def all_points(features: Features, h: int) -> Points:
+    points = points_of(features, h, np.arange(features.shape[1]))
     points.is_every_state = True
-    if isinstance(features, TableFeatures):
+    if not features.one_hot:
         points.memo["phi"] = features.at(h)
     return points
 
 
 def row_blocks(n_rows: int, features: Features) -> Iterator[slice]:
     """Ranges of rows whose features take little memory."""
-    width = 1 if isinstance(features, OneHotFeatures) else features.n_actions * features.dim
+    width = 1 if features.one_hot else features.n_actions * features.dim
     size = max(1, BLOCK_ENTRIES // max(width, 16))
     return (slice(start, start + size) for start in range(0, n_rows, size))

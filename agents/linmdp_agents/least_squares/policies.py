@@ -5,13 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from linmdp_agents.least_squares.backups import Backup, Softmax, backed_up, maximum
+from linmdp_agents.least_squares.backups import Backup, Softmax, backed_up, chances_under, maximum
 from linmdp_agents.least_squares.bounds import Bounds
 from linmdp_agents.least_squares.functions import BySteps, StepFunction, Table, zero
 from linmdp_agents.least_squares.points import Points, points_of
 from linmdp_agents.least_squares.saving import write_policy
 from linmdp_envs import Features, Policy, TabularPolicy
 from linmdp_envs.arrays import Floats, States, frozen
+from linmdp_envs.available import among
 from linmdp_envs.storage.atomic import PathLike
 
 #: Smaller chances than exp of this are denormal numbers in products, and so very slow.
@@ -61,7 +62,7 @@ class FittedPolicy:
 
     def chances(self, points: Points) -> Floats:
         """The policy, as a step function."""
-        return self.backup(points, self.q_function(points))
+        return chances_under(self.backup, points, self.q_function(points))
 
     def value(self, points: Points) -> Floats:
         """(n,): V, clipped to `bounds`."""
@@ -109,6 +110,8 @@ def softmax_policy(features: Features, logits: StepFunction, bounds: Bounds) -> 
     if not isinstance(logits, Table):
         return FittedPolicy(features, [logits] * features.horizon, bounds, Softmax())
     # NumPy reduces a short axis several times faster when it comes first.
-    by_action = np.ascontiguousarray(np.moveaxis(logits.values, 2, 0))
+    values, allowed = logits.values, features.allowed
+    by_action = np.moveaxis(values if allowed is None else np.where(allowed, values, -np.inf), 2, 0)
+    by_action = np.ascontiguousarray(by_action)
     odds = np.exp((by_action - by_action.max(axis=0)).clip(_LEAST_LOGIT))
-    return TabularPolicy(np.moveaxis(odds / odds.sum(axis=0), 0, 2))
+    return TabularPolicy(among(np.moveaxis(odds / odds.sum(axis=0), 0, 2), allowed))

@@ -1,4 +1,4 @@
-"""What the sweep asks of a function class: one regression per step."""
+"""What the sweep asks of a function class: a regression on a target."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -55,3 +55,40 @@ def source_weights(n_offline: float, n_online: float, balanced: bool) -> tuple[f
         return 1.0, 1.0
     half = (n_offline + n_online) / 2
     return half / n_offline, half / n_online
+
+
+class Samples:
+    """The tuples of one step, for trees, networks and whatever else needs the raw data."""
+
+    def __init__(self, features: Features, h: int, balanced: bool) -> None:
+        nothing = np.zeros(0, np.int64)
+        self.points = Points(features, h, nothing)
+        self.actions = nothing
+        self._successors = Points(features, h + 1, nothing)
+        self._rewards = np.zeros(0)
+        self._going_on = self._offline = np.zeros(0, np.bool_)
+        self._balanced = balanced
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def add(self, tuples: Transitions, offline: bool) -> None:
+        rewards = np.zeros(len(tuples)) if tuples.reward is None else tuples.reward
+        self.points = self.points.extended(tuples.state)
+        self.actions = np.concatenate([self.actions, tuples.action])
+        self._successors = self._successors.extended(tuples.next_state[~tuples.terminated])
+        self._rewards = np.concatenate([self._rewards, rewards])
+        self._going_on = np.concatenate([self._going_on, ~tuples.terminated])
+        self._offline = np.concatenate([self._offline, np.full(len(tuples), offline)])
+
+    def targets(self, target: Target) -> Floats:
+        """(n,)"""
+        values = target.logged * self._rewards - target.shift
+        values[self._going_on] += target.values_at(self._successors)
+        return values
+
+    def weights(self) -> Floats:
+        """(n,), with mean 1."""
+        n_offline = int(self._offline.sum())
+        offline, online = source_weights(n_offline, len(self) - n_offline, self._balanced)
+        return np.where(self._offline, offline, online)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from linmdp_agents.least_squares.adjustments import StepQ
-from linmdp_agents.least_squares.backups import Backup, Softmax, maximum
+from linmdp_agents.least_squares.backups import Backup, Softmax, StepQ, maximum
 from linmdp_agents.least_squares.bounds import Bounds
 from linmdp_agents.least_squares.functions import Linear, StepFunction, Table
 from linmdp_agents.least_squares.gram import DenseGram, DiagonalGram, Gram
 from linmdp_agents.least_squares.points import points_of
 from linmdp_agents.least_squares.ridge import LinearEstimate
+from linmdp_agents.least_squares.survey import Units
 from linmdp_envs import checks
 from linmdp_envs.arrays import Floats, States, at_step
 from linmdp_envs.features import Features, FiniteFeatures
@@ -72,7 +72,7 @@ def write_policy(
         gram = linear[0].gram
         kind = next(name for name, kind in _GRAMS.items() if isinstance(gram, kind))
         metadata |= {"gram": kind, "ridge": gram.ridge}
-        arrays |= {"sums": np.array([q.gram.sums for q in linear]), "units": gram.units}
+        arrays |= {"sums": np.array([q.gram.sums for q in linear]), "units": gram.units.matrix}
     write_archive(path, FORMAT, VERSION, metadata, arrays, compress=True)
 
 
@@ -93,7 +93,7 @@ def read_policy(path: PathLike) -> StoredPolicy:
             gram = None
             if bonus:
                 kind = _GRAMS[metadata["gram"]]
-                gram = kind(arrays["sums"][h], metadata["ridge"], arrays["units"])
+                gram = kind(arrays["sums"][h], metadata["ridge"], Units(arrays["units"]))
             estimate = LinearEstimate(weights[h], gram)
             steps.append(
                 StepQ(h, estimate, shifts[h], reward, bonus, bounds.low[h], bounds.high[h])

@@ -6,8 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from linmdp_agents.least_squares.adjustments import Adjustment, StepQ
-from linmdp_agents.least_squares.backups import Backup, Follow, backed_up, maximum
+from linmdp_agents.least_squares.backups import (
+    Adjustment,
+    Backup,
+    Follow,
+    StepQ,
+    backed_up,
+    chances_under,
+    maximum,
+)
 from linmdp_agents.least_squares.bounds import Bounds
 from linmdp_agents.least_squares.functions import BySteps, StepFunction, at_tuples
 from linmdp_agents.least_squares.gram import Gram
@@ -164,9 +171,10 @@ def acting(states: WeightedPoints, policy: Policy) -> WeightedPoints:
     """From a distribution of states to the occupancy of pairs."""
     points, weights = states
     chances = np.zeros((len(points), points.features.n_actions))
-    if len(points):
-        is_ours = isinstance(policy, FittedPolicy) and policy.features is points.features
-        chances = policy.chances(points) if is_ours else Follow(policy)(points, chances)  # type: ignore[attr-defined]
+    if len(points) and isinstance(policy, FittedPolicy) and policy.features is points.features:
+        chances = policy.chances(points)
+    elif len(points):
+        chances = chances_under(Follow(policy), points, chances)
     return WeightedPoints(points, weights[:, None] * chances)
 
 

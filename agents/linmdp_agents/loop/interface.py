@@ -1,32 +1,92 @@
-"""The side of the loop that agents hold. Nothing public here leads to a model or an environment."""
+"""What agents and the loop ask of each other."""
 
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol
+
+import gymnasium as gym
 import numpy as np
 
 from linmdp_agents.least_squares.bounds import Bounds
-from linmdp_agents.loop.meter import HoldsMeter, Meter
-from linmdp_agents.loop.metered_env import MeteredEnv
-from linmdp_agents.loop.metered_vector import MeteredVector, metered_vector
+from linmdp_agents.least_squares.functions import RewardLike
 from linmdp_envs import Features, Transitions, checks
-from linmdp_envs.features import FiniteFeatures
+from linmdp_envs.arrays import Floats, Ints, States
 from linmdp_envs.policies import PolicyLike
 
 
-class Loop(HoldsMeter):
-    """All that an agent gets: features, a log, a generator and two doors to the environment."""
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """Give an agent one as its attribute `traits`. The defaults suit a hybrid agent."""
 
-    def __init__(self, meter: Meter, offline: Transitions | None, rng: np.random.Generator) -> None:
-        self._meter, self._log = meter, offline
-        self.features: Features = meter.task.features
-        self.horizon, self.n_actions = self.features.horizon, self.features.n_actions
-        self.rng = rng
-        #: For learners that call `reset` and `step` themselves, and `announce` each new policy.
-        self.env = MeteredEnv(meter, rng)
+    #: Whether it reads a log.
+    log: Literal["never", "if given", "always"] = "if given"
+    #: False for an offline agent, whose budget is then 0.
+    plays: bool = True
+    #: It is shown no rewards, and `learn` returns a planner.
+    reward_free: bool = False
+    #: The budget is then only a cap.
+    may_stop_early: bool = False
+    #: It pools the tuples of all steps, so it gets a log without steps once, not at every step.
+    stationary: bool = False
+    #: For an agent that deploys a fixed number of times per step, and needs an episode for each.
+    deployments_per_step: int = 0
+
+    def __post_init__(self) -> None:
+        checks.one_of("log", self.log, ("never", "if given", "always"))
+
+
+class SideBySide(Protocol):
+    """`num_envs` episodes of the announced policy, which begin together and end together."""
+
+    num_envs: int
+
+    def reset(self) -> States:
+        """(num_envs, ...): the first states, as in transitions. Asking again draws no others."""
+
+    def step(self, actions: Ints) -> tuple[States, Floats, bool]:
+        """The next states, the rewards, and whether the episodes are over."""
+
+
+class Loop(Protocol):
+    """All that an agent gets: features, a log, a generator and two doors to the environment.
+
+    The defaults are those of a loop that has only a log, and a budget of no episodes.
+    """
+
+    features: Features
+    rng: np.random.Generator
+
+    @property
+    def horizon(self) -> int:
+        """The most steps of an episode."""
+        return self.features.horizon
+
+    @property
+    def n_actions(self) -> int:
+        """The number of actions, which count from 0."""
+        return self.features.n_actions
 
     @property
     def offline(self) -> Transitions | None:
         """The log, if there is one."""
-        self._meter.log_used = self._log is not None
-        return self._log
+
+    @property
+    def reward_range(self) -> tuple[float, float]:
+        """The range of one step's mean reward. Where none is stated, it grows with what is seen."""
+
+    @property
+    def bounds(self) -> Bounds:
+        """The range of values at each step, as a sweep takes it."""
+
+    @property
+    def played(self) -> int:
+        """The episodes played so far."""
+        return 0
+
+    @property
+    def remaining(self) -> int:
+        """The episodes left in the budget."""
+        return 0
 
     def required_log(self, user: str) -> Transitions:
         """The log, for a `user` that cannot do without one."""
@@ -34,29 +94,9 @@ class Loop(HoldsMeter):
             raise ValueError(f"{user} needs a log: pass run(..., offline=dataset)")
         return self.offline
 
-    @property
-    def played(self) -> int:
-        """The episodes played so far."""
-        return self._meter.episodes
-
-    @property
-    def remaining(self) -> int:
-        """The episodes left in the budget."""
-        return self._meter.budget - self._meter.episodes
-
-    @property
-    def reward_range(self) -> tuple[float, float]:
-        """The range of one step's mean reward. Where none is stated, it grows with what is seen."""
-        return self._meter.rewards.range
-
-    @property
-    def bounds(self) -> Bounds:
-        """The range of values at each step, as a sweep takes it."""
-        return self._meter.rewards.bounds
-
-    def finite_features(self, user: object) -> FiniteFeatures:
+    def finite_features(self, user: object) -> Features:
         """`features`, for an agent that needs to range over all states."""
-        if not isinstance(self.features, FiniteFeatures):
+        if self.features.n_states is None:
             raise ValueError(
                 f"{type(user).__name__} is tabular, so it needs numbered states: a finite model, "
                 "or a Discrete observation space"
@@ -65,22 +105,105 @@ class Loop(HoldsMeter):
 
     def deploy(self, policy: PolicyLike, episodes: int = 1) -> Transitions:
         """Play a policy, as one deployment, and return its episodes."""
-        episodes = checks.integer("episodes", episodes)
-        self._meter.announce(policy, episodes)
-        return self._meter.play(episodes)
+        raise self._lacks("deploy")
 
     def prolong(self, episodes: int = 1) -> Transitions:
         """Play more episodes of the current policy, which is no new deployment."""
-        return self._meter.play(checks.integer("episodes", episodes))
+        raise self._lacks("prolong")
 
-    def vector_env(self, copies: int) -> MeteredVector:
+    @property
+    def env(self) -> gym.Env[Any, int]:
+        """For learners that call `reset` and `step` themselves, and `announce` each new policy."""
+        raise self._lacks("env")
+
+    def vector_env(self, copies: int) -> SideBySide:
         """Like `env`, for `copies` episodes side by side.
 
         A user's own environment, or one in their wrappers, exists only once and must see every
         step. There the result's `num_envs` is 1.
         """
-        return metered_vector(self._meter, checks.integer("copies", copies))
+        raise self._lacks("vector_env")
 
     def announce(self, policy: PolicyLike) -> None:
         """Deploy the policy that the episodes begun on `env` follow from now on."""
-        self._meter.announce(policy)
+        raise self._lacks("announce")
+
+    def _lacks(self, member: str) -> ValueError:
+        return ValueError(
+            f"the agent uses loop.{member}, so it needs an environment, and there is none here: "
+            "use an offline agent, such as PEVI(), or run(agent, env, episodes, offline=log)"
+        )
+
+
+class Agent(Protocol):
+    """An object with a method `learn`, and with `traits` unless the default ones suit it."""
+
+    def learn(self, loop: Loop) -> PolicyLike:
+        """Learn, and return the policy that is recommended."""
+
+
+class Planner(Protocol):
+    """What a reward-free agent has learnt."""
+
+    def plan(self, reward: RewardLike) -> PolicyLike:
+        """A policy for a reward, given as weights, a table or a function."""
+
+
+class RewardFreeAgent(ABC):
+    """An agent that is never shown a reward, and can plan for any once it has explored."""
+
+    #: What the latest run learnt.
+    planner: Planner | None = None
+
+    @abstractmethod
+    def learn(self, loop: Loop) -> Planner:
+        """Explore, and return a planner."""
+
+    def plan(self, reward: RewardLike) -> PolicyLike:
+        """A policy for a reward, with no further interaction.
+
+        The reward is (H, d) weights, a function (h, observations) -> (n, A), or where states are
+        numbered an (H, S, A) table.
+        """
+        if self.planner is None:
+            raise ValueError("plan was called before exploring: call run(agent, env, ...) first")
+        if reward is None:
+            raise ValueError(
+                "reward is None, but a reward-free agent does not know the model's own reward: "
+                "pass mdp.reward_table()"
+            )
+        return self.planner.plan(reward)
+
+
+def traits_of(agent: object) -> Traits:
+    """An agent's `traits`. Without them, its attributes `offline_only` and `plan` decide."""
+    if type(agent).__module__.startswith(("stable_baselines3.", "sb3_contrib.")):
+        raise ValueError(
+            "agent is an SB3 model: score a trained one with linmdp_baselines.as_policy(model, "
+            "env), or train its class in the loop with linmdp_baselines.SB3"
+        )
+    if isinstance(agent, type) or not callable(getattr(agent, "learn", None)):
+        raise ValueError(f"agent must be an object with a method learn(loop), got {agent!r}")
+    if not isinstance(declared := getattr(agent, "traits", None), Traits):
+        plays = not getattr(agent, "offline_only", False)
+        return Traits(plays=plays, reward_free=hasattr(agent, "plan"))
+    return replace(declared, reward_free=True) if isinstance(agent, RewardFreeAgent) else declared
+
+
+def budget_of(agent: object, episodes: int | None, features: Features) -> int:
+    if not traits_of(agent).plays:
+        checks.integer("episodes", episodes or 0, 0)
+        return 0
+    if episodes is None and callable(own_budget := getattr(agent, "budget", None)):
+        episodes = own_budget(features)
+    return checked_budget(agent, checks.integer("episodes", episodes), features.horizon)
+
+
+def checked_budget(agent: object, episodes: int, horizon: int) -> int:
+    deployments = traits_of(agent).deployments_per_step * horizon
+    if episodes < deployments:
+        raise ValueError(
+            f"{type(agent).__name__} makes {deployments} deployments here, so it needs a budget of "
+            f"at least {deployments} episodes, got {episodes}"
+        )
+    return episodes

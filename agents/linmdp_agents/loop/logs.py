@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from linmdp_agents.loop.interface import Traits
 from linmdp_agents.loop.task import Task
-from linmdp_agents.loop.traits import Traits
 from linmdp_envs import Dataset, Features, Transitions, checks
 from linmdp_envs.transitions import PlainRows
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from linmdp_agents.loop.deployment import Deployment
+from linmdp_agents.loop.interface import Traits
 from linmdp_agents.loop.players import BatchPlayer, GymPlayer
 from linmdp_agents.loop.record import Record
 from linmdp_agents.loop.rewards import KnownRange, RewardRange
 from linmdp_agents.loop.scoring import Scorer
 from linmdp_agents.loop.task import Task
-from linmdp_agents.loop.traits import Traits
 from linmdp_envs import Transitions
 from linmdp_envs.arrays import Floats, Ints
 from linmdp_envs.environments.env import checked_action

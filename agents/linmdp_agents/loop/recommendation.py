@@ -7,7 +7,7 @@ import numpy as np
 
 from linmdp_agents.least_squares import linear_fit
 from linmdp_agents.least_squares.functions import Linear, RewardFunction, RewardLike, as_table
-from linmdp_agents.loop.agent import Planner, RewardFreeAgent
+from linmdp_agents.loop.interface import Planner, RewardFreeAgent
 from linmdp_agents.loop.logs import Log
 from linmdp_agents.loop.meter import Meter
 from linmdp_envs import ContinuousMDP, LinearMDP

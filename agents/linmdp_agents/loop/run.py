@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from linmdp_agents.loop.agent import Agent, RewardFreeAgent, budget_of, traits_of
-from linmdp_agents.loop.interface import Loop
+from linmdp_agents.loop.interface import Agent, RewardFreeAgent, budget_of, traits_of
 from linmdp_agents.loop.logs import Log
 from linmdp_agents.loop.meter import Meter, Watcher
+from linmdp_agents.loop.metered import MeteredLoop
 from linmdp_agents.loop.progress import progress_bar
 from linmdp_agents.loop.recommendation import recommendation
 from linmdp_agents.loop.record import Record
@@ -82,7 +82,7 @@ def run(
         meter = Meter(task, traits, scorer, budget, every, env_seed, action_rng, watch, advance)
         if log and traits.log != "never":
             meter.rewards.note(log.tuples)
-        learnt = agent.learn(Loop(meter, log.shown_to(traits) if log else None, agent_rng))
+        learnt = agent.learn(MeteredLoop(meter, log.shown_to(traits) if log else None, agent_rng))
         meter.close(name)
     return _result(meter, recommendation(agent, learnt, meter, log), seed, name)
 

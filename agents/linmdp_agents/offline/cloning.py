@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linmdp_agents.least_squares import FittedPolicy, Softmax, StepQ, maximum
+from linmdp_agents.least_squares import FittedPolicy, Points, Softmax, StepQ, maximum
+from linmdp_agents.least_squares.functions import zero
 from linmdp_agents.least_squares.ridge import LinearEstimate
 from linmdp_agents.least_squares.survey import Survey
-from linmdp_agents.loop.interface import Loop
-from linmdp_agents.loop.traits import Traits
+from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_agents.settings import LinearAgent
-from linmdp_envs import Features, OneHotFeatures, Policy, Transitions, checks
+from linmdp_envs import Features, Policy, Transitions, checks
 from linmdp_envs.arrays import Floats
+from linmdp_envs.checks import setting
 
 #: The logit of an action that was never taken, whose exp is 0.
 _NEVER = -1e3
@@ -24,14 +25,9 @@ class BehaviourCloning(LinearAgent):
     If `deterministic`, it recommends the likeliest action, which strips a noisy expert's noise.
     """
 
-    ridge: float = 0.1
-    deterministic: bool = True
+    ridge: float = setting(0.1, checks.positive)
+    deterministic: bool = setting(True, checks.flag)
     role = Traits(log="always", plays=False)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.positive("ridge", self.ridge)
-        checks.flag("deterministic", self.deterministic)
 
     def learn(self, loop: Loop) -> Policy:
         log, features = loop.required_log("BehaviourCloning"), loop.features
@@ -47,25 +43,27 @@ class BehaviourCloning(LinearAgent):
     def _weights(self, features: Features, h: int, tuples: Transitions) -> Floats:
         if not len(tuples):
             return np.zeros(features.dim)
-        if isinstance(features, OneHotFeatures):
+        if features.one_hot:
             counts = np.bincount(
                 tuples.state * features.n_actions + tuples.action, None, features.dim
             )
             return np.where(counts > 0, np.log(counts.clip(1)), _NEVER)
         survey = Survey(features)
         survey.see(h, tuples.state)
-        phi = features(h, tuples.state) / survey.units
-        return _likeliest_weights(phi, tuples, self.ridge) / survey.units
+        points, units = Points(features, h, tuples.state), survey.units
+        barred = points.masked(zero(points))
+        weights = _likeliest_weights(units.standardised(points.phi), barred, tuples, self.ridge)
+        return units.raw_weights(weights)
 
 
-def _likeliest_weights(phi: Floats, tuples: Transitions, ridge: float) -> Floats:
+def _likeliest_weights(phi: Floats, barred: Floats, tuples: Transitions, ridge: float) -> Floats:
     from scipy.optimize import minimize
     from scipy.special import logsumexp
 
     taken = phi[np.arange(len(tuples)), tuples.action].sum(axis=0)
 
     def loss(weights: Floats) -> tuple[float, Floats]:
-        scores = phi @ weights
+        scores = phi @ weights + barred
         normalisers = logsumexp(scores, axis=1, keepdims=True)
         expected = np.tensordot(np.exp(scores - normalisers), phi, 2)
         value = normalisers.sum() - taken @ weights + ridge / 2 * weights @ weights

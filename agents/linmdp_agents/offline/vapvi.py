@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from linmdp_agents.least_squares import linear_fit
 from linmdp_agents.least_squares.variance import VarianceWeightedFit
-from linmdp_agents.loop.interface import Loop
-from linmdp_agents.loop.traits import Traits
+from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_agents.settings import LinearAgent
 from linmdp_envs import Policy, checks
+from linmdp_envs.checks import setting
 
 
 @dataclass
@@ -17,14 +17,9 @@ class VAPVI(LinearAgent):
     Yin, Duan, Wang and Wang (2022), https://arxiv.org/abs/2203.05804
     """
 
-    penalty: float = 0.01
-    ridge: float = 0.3
+    penalty: float = setting(0.01, checks.number, 0)
+    ridge: float = setting(0.3, checks.positive)
     role = Traits(log="always", plays=False)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.number("penalty", self.penalty, 0)
-        checks.positive("ridge", self.ridge)
 
     def learn(self, loop: Loop) -> Policy:
         plain = linear_fit(loop.features, self.ridge, self.stationary)

@@ -7,11 +7,11 @@ import numpy as np
 
 from linmdp_agents.least_squares import Bounds, FittedPolicy, Points, linear_fit
 from linmdp_agents.least_squares.functions import at_tuples
-from linmdp_agents.loop.interface import Loop
-from linmdp_agents.loop.traits import Traits
+from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_agents.settings import LinearAgent
 from linmdp_envs import Policy, checks, greedy
 from linmdp_envs.arrays import Floats
+from linmdp_envs.checks import setting
 
 
 @dataclass
@@ -24,19 +24,11 @@ class DeterministicUCB(LinearAgent):
     After Huang, Chen, Zhao, Qin, Jiang and Liu (2022), https://arxiv.org/abs/2202.06450
     """
 
-    bonus: float = 0.1
-    threshold: float = 0.5
-    batch: int | None = None
-    ridge: float = 1e-3
+    bonus: float = setting(0.1, checks.positive)
+    threshold: float = setting(0.5, checks.positive)
+    batch: int | None = setting(None, checks.integer)
+    ridge: float = setting(1e-3, checks.positive)
     role = Traits(log="never", may_stop_early=True)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.positive("bonus", self.bonus)
-        checks.positive("threshold", self.threshold)
-        if self.batch is not None:
-            self.batch = checks.integer("batch", self.batch)
-        checks.positive("ridge", self.ridge)
 
     def learn(self, loop: Loop) -> Policy:
         features, steps = loop.features, 1

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from linmdp_agents.least_squares import linear_fit
-from linmdp_agents.loop.interface import Loop
-from linmdp_agents.loop.traits import Traits
+from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_agents.settings import BudgetedAgent, until_doubled
 from linmdp_envs import Policy, checks
+from linmdp_envs.checks import setting
 
 
 @dataclass
@@ -19,17 +19,14 @@ class LSVIUCB(BudgetedAgent):
     Jin, Yang, Wang and Jordan (2020), https://arxiv.org/abs/1907.05388
     """
 
-    bonus: float = 0.1
-    ridge: float = 0.01
-    rarely_switching: bool = False
-    warm_start: bool = False
+    bonus: float = setting(0.1, checks.number, 0)
+    ridge: float = setting(0.01, checks.positive)
+    rarely_switching: bool = setting(False, checks.flag)
+    warm_start: bool = setting(False, checks.flag)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.number("bonus", self.bonus, 0)
-        checks.positive("ridge", self.ridge)
-        checks.flag("warm_start", self.warm_start)
-        if checks.flag("rarely_switching", self.rarely_switching) and self.deployments:
+        if self.rarely_switching and self.deployments:
             raise ValueError("rarely_switching and deployments each set the schedule: give one")
 
     @property

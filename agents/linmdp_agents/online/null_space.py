@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from linmdp_agents.least_squares import StepFunction, StepQ, linear_fit
-from linmdp_agents.least_squares.adjustments import Perturbed
-from linmdp_agents.least_squares.unclipped import Unclipped
-from linmdp_agents.loop.interface import Loop
-from linmdp_agents.loop.traits import Traits
+from linmdp_agents.least_squares.backups import Perturbed
+from linmdp_agents.least_squares.bounds import Unclipped
+from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_agents.settings import RefittingAgent
 from linmdp_envs import Policy, checks
+from linmdp_envs.checks import setting
 
 
 @dataclass
@@ -23,16 +23,10 @@ class NullSpaceRLSVI(RefittingAgent):
     Wu, Sekhari, Krishnamurthy and Sun (2024), Algorithm 1, https://arxiv.org/abs/2406.11810
     """
 
-    null_noise: float = 3.0
-    span_noise: float = 0.1
-    ridge: float = 1e-6
+    null_noise: float = setting(3.0, checks.number, 0)
+    span_noise: float = setting(0.1, checks.number, 0)
+    ridge: float = setting(1e-6, checks.positive)
     role = Traits(log="never")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.number("null_noise", self.null_noise, 0)
-        checks.number("span_noise", self.span_noise, 0)
-        checks.positive("ridge", self.ridge)
 
     def learn(self, loop: Loop) -> Policy:
         fit = linear_fit(loop.features, self.ridge, self.stationary)
@@ -45,7 +39,13 @@ class NullSpaceRLSVI(RefittingAgent):
     def _perturbed(self, loop: Loop, q: StepQ) -> StepFunction:
         gram, widths = q.gram, loop.bounds.widths
         small = self.span_noise * widths[-1] * gram.sample(loop.rng)
-        large = self.null_noise * widths[q.h] * loop.rng.standard_normal(len(small)) / gram.units
+        large = (
+            self.null_noise
+            * widths[q.h]
+            * gram.units.raw_weights(loop.rng.standard_normal(len(small)))
+        )
         # As the ridge goes to 0, ridge * L^-1 becomes the projection on the null space.
-        draw = small + gram.ridge * gram.solve(gram.units**2 * (large - small))
+        draw = small + gram.ridge * gram.solve(
+            gram.units.raw(gram.units.standardised_weights(large - small))
+        )
         return Perturbed(q, draw[None])

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from linmdp_agents.least_squares import Follow, RunningSum, linear_fit, softmax_policy
-from linmdp_agents.loop.interface import Loop
-from linmdp_agents.loop.traits import Traits
+from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_agents.settings import RefittingAgent
 from linmdp_envs import Policy, UniformPolicy, checks
+from linmdp_envs.checks import setting
 
 
 @dataclass
@@ -16,16 +16,10 @@ class OPPO(RefittingAgent):
     Cai, Yang, Jin and Wang (2020), https://arxiv.org/abs/1912.05830
     """
 
-    step_size: float = 10.0
-    bonus: float = 0.1
-    ridge: float = 0.01
+    step_size: float = setting(10.0, checks.positive)
+    bonus: float = setting(0.1, checks.number, 0)
+    ridge: float = setting(0.01, checks.positive)
     role = Traits(log="never")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.positive("step_size", self.step_size)
-        checks.number("bonus", self.bonus, 0)
-        checks.positive("ridge", self.ridge)
 
     def learn(self, loop: Loop) -> Policy:
         fit = linear_fit(loop.features, self.ridge, self.stationary)

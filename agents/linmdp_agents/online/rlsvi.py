@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from linmdp_agents.least_squares import Noise, linear_fit
-from linmdp_agents.loop.interface import Loop
-from linmdp_agents.loop.traits import Traits
+from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_agents.settings import RefittingAgent
 from linmdp_envs import Policy, checks
+from linmdp_envs.checks import setting
 
 
 @dataclass
@@ -17,16 +17,10 @@ class RLSVI(RefittingAgent):
     More are LSVI-PHE, of Ishfaq et al. (2021), https://arxiv.org/abs/2106.07841.
     """
 
-    noise: float = 0.035
-    samples: int = 4
-    ridge: float = 0.01
+    noise: float = setting(0.035, checks.number, 0)
+    samples: int = setting(4, checks.integer, 1, 10_000)
+    ridge: float = setting(0.01, checks.positive)
     role = Traits(log="never")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.number("noise", self.noise, 0)
-        self.samples = checks.integer("samples", self.samples, 1, 10_000)
-        checks.positive("ridge", self.ridge)
 
     def learn(self, loop: Loop) -> Policy:
         fit = linear_fit(loop.features, self.ridge, self.stationary)

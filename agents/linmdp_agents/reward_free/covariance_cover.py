@@ -7,11 +7,11 @@ import numpy as np
 from linmdp_agents.from_log.design import Covariances
 from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares.functions import mapped, zero
-from linmdp_agents.loop.interface import Loop
-from linmdp_agents.loop.traits import Traits
+from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_agents.reward_free.budget import even_split
 from linmdp_agents.reward_free.explorer import Explorer
 from linmdp_envs import Mixture, checks
+from linmdp_envs.checks import setting
 from linmdp_envs.policies import MarkovPolicy
 
 #: C starts as this multiple of the identity.
@@ -29,20 +29,12 @@ class CovarianceCover(Explorer):
     After Huang, Chen, Zhao, Qin, Jiang and Liu (2022), https://arxiv.org/abs/2202.06450
     """
 
-    threshold: float = 0.3
-    bonus: float = 0.1
-    max_rounds: int = 200
-    ridge: float = 0.3
-    plan_bonus: float = 0.003
+    threshold: float = setting(0.3, checks.positive)
+    bonus: float = setting(0.1, checks.number, 0)
+    max_rounds: int = setting(200, checks.integer)
+    ridge: float = setting(0.3, checks.positive)
+    plan_bonus: float = setting(0.003, checks.number, 0)
     role = Traits(reward_free=True, deployments_per_step=1)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.positive("threshold", self.threshold)
-        checks.number("bonus", self.bonus, 0)
-        self.max_rounds = checks.integer("max_rounds", self.max_rounds)
-        checks.positive("ridge", self.ridge)
-        checks.number("plan_bonus", self.plan_bonus, 0)
 
     def learn(self, loop: Loop) -> EmpiricalModel:
         model = self.model_from_log(loop, self.ridge, self.plan_bonus)

@@ -1,7 +1,7 @@
 """Qiao and Wang's Algorithms 1 and 2 to the letter, for models small enough to list policies."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,21 +11,19 @@ from linmdp_agents.from_log.model import (
     EmpiricalModel,
 )
 from linmdp_agents.least_squares.functions import RewardLike, Table
-from linmdp_agents.loop.agent import Planner, RewardFreeAgent
-from linmdp_agents.loop.interface import Loop
-from linmdp_agents.loop.traits import Traits
+from linmdp_agents.loop.interface import Loop, Planner, RewardFreeAgent, Traits
 from linmdp_agents.reward_free.budget import even_split
 from linmdp_agents.reward_free.policy_sets import decision_rules, policies
-from linmdp_envs import Mixture, TabularPolicy, checks
+from linmdp_envs import Features, Mixture, TabularPolicy, checks
 from linmdp_envs.arrays import Floats, Ints
-from linmdp_envs.features import FiniteFeatures
+from linmdp_envs.checks import Settings, setting
 
 _MOST_CUTS = 500
 _TOLERANCE = 1e-3
 
 
 @dataclass
-class ExhaustiveDesign(RewardFreeAgent):
+class ExhaustiveDesign(Settings, RewardFreeAgent):
     """Solve equation (1) over an explicit policy set, and plan by an argmax over EstimateV.
 
     A design's estimated covariance must have no eigenvalue below `eigenvalue_floor`. The nets
@@ -34,24 +32,18 @@ class ExhaustiveDesign(RewardFreeAgent):
     Qiao and Wang (2023), https://arxiv.org/abs/2210.00701
     """
 
-    eigenvalue_floor: float = 1e-3
-    resolution: int = 3
-    max_policies: int = 10_000
-    ridge: float = 1e-3
+    eigenvalue_floor: float = setting(1e-3, checks.positive)
+    resolution: int = setting(3, checks.integer, 2)
+    max_policies: int = setting(10_000, checks.integer)
+    ridge: float = setting(1e-3, checks.positive)
     traits = Traits(reward_free=True, deployments_per_step=1)
-
-    def __post_init__(self) -> None:
-        checks.positive("eigenvalue_floor", self.eigenvalue_floor)
-        self.resolution = checks.integer("resolution", self.resolution, 2)
-        self.max_policies = checks.integer("max_policies", self.max_policies)
-        checks.positive("ridge", self.ridge)
-        self.designs: list[Design] = []
+    designs: Sequence[Design] = field(default=(), init=False, repr=False, compare=False)
 
     def learn(self, loop: Loop) -> Planner:
         features = loop.finite_features(self)
         explorative = decision_rules(features, self.resolution, True, self.max_policies)
         model = EmpiricalModel(features, loop.offline, self.ridge)
-        self.designs = []
+        self.designs = designs = list[Design]()
         for h, episodes in enumerate(even_split(loop.remaining, loop.horizon)):
             candidates = [TabularPolicy(x) for x in policies(explorative[: h + 1], features.shape)]
             phi = features.at(h) / features.scale
@@ -59,7 +51,7 @@ class ExhaustiveDesign(RewardFreeAgent):
             weights, value = _minimax_weights(covariances, self.eigenvalue_floor, h)
             used = np.flatnonzero(weights)
             mixture = Mixture([candidates[i] for i in used], weights[used])
-            self.designs.append(Design(h, mixture, value, features.dim, floor=1e-12))
+            designs.append(Design(h, mixture, value, features.dim, floor=1e-12))
             model.add(loop.deploy(mixture, episodes))
         return _ArgmaxPlanner(
             model, features, decision_rules(features, self.resolution, False, self.max_policies)
@@ -122,7 +114,7 @@ def _minimax_weights(covariances: Floats, floor: float, h: int) -> tuple[Floats,
 @dataclass(frozen=True, eq=False)
 class _ArgmaxPlanner:
     model: EmpiricalModel
-    features: FiniteFeatures
+    features: Features
     rules: Sequence[Ints]
 
     def plan(self, reward: RewardLike) -> TabularPolicy:

@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 
 from linmdp_agents.from_log.model import EmpiricalModel
-from linmdp_agents.loop.agent import RewardFreeAgent
-from linmdp_agents.loop.interface import Loop
-from linmdp_agents.loop.traits import Traits
+from linmdp_agents.loop.interface import Loop, RewardFreeAgent, Traits
 from linmdp_agents.settings import LinearAgent
 
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from linmdp_agents.from_log.model import EmpiricalModel
+from linmdp_agents.least_squares.bounds import Unclipped
 from linmdp_agents.least_squares.functions import Linear, PaidAt
-from linmdp_agents.least_squares.unclipped import Unclipped
 from linmdp_agents.loop.interface import Loop
 from linmdp_agents.reward_free.budget import even_split
 from linmdp_agents.reward_free.explorer import Explorer
 from linmdp_agents.settings import RefittingAgent
 from linmdp_envs import checks
+from linmdp_envs.checks import setting
 
 
 @dataclass
@@ -21,11 +22,7 @@ class Francis(Explorer, RefittingAgent):
     After Zanette, Lazaric, Kochenderfer and Brunskill (2020), https://arxiv.org/abs/2008.07737
     """
 
-    ridge: float = 0.1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.positive("ridge", self.ridge)
+    ridge: float = setting(0.1, checks.positive)
 
     def learn(self, loop: Loop) -> EmpiricalModel:
         model = self.model_from_log(loop, self.ridge)

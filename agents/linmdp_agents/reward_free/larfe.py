@@ -6,13 +6,11 @@ import numpy as np
 
 from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares.functions import RewardLike, Table, as_reward, as_table
-from linmdp_agents.loop.agent import Planner
-from linmdp_agents.loop.interface import Loop
-from linmdp_agents.loop.traits import Traits
+from linmdp_agents.loop.interface import Loop, Planner, Traits
 from linmdp_agents.reward_free.budget import even_split
 from linmdp_agents.reward_free.explorer import Explorer
-from linmdp_envs import Mixture, OneHotFeatures, Transitions, UniformPolicy, checks
-from linmdp_envs.features import FiniteFeatures
+from linmdp_envs import Features, Mixture, OneHotFeatures, Transitions, UniformPolicy, checks
+from linmdp_envs.checks import setting
 from linmdp_envs.policies import PolicyLike
 
 #: A state that the crude model reaches with less than this chance is not worth a policy.
@@ -30,19 +28,16 @@ class Larfe(Explorer):
     After Qiao, Yin, Min and Wang (2022), https://arxiv.org/abs/2202.06385
     """
 
-    crude_share: float = 0.5
-    min_count: int = 1
+    crude_share: float = setting(0.5, checks.number, 0, 1)
+    min_count: int = setting(1, checks.integer)
     role = Traits(reward_free=True, deployments_per_step=2)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.number("crude_share", self.crude_share, 0, 1)
-        self.min_count = checks.integer("min_count", self.min_count)
 
     def learn(self, loop: Loop) -> Planner:
         features, horizon = loop.finite_features(self), loop.horizon
         crude_total = horizon + round(self.crude_share * (loop.remaining - 2 * horizon))
-        crude = EmpiricalModel(OneHotFeatures(*features.shape), ridge=_RIDGE)
+        crude = EmpiricalModel(
+            OneHotFeatures(*features.shape).restricted(features.available), ridge=_RIDGE
+        )
         if loop.offline is not None:
             crude.add(self._rare_ones_absorbed(loop.offline))
         fine = EmpiricalModel(crude.features, loop.offline, _RIDGE, stationary=self.stationary)
@@ -84,7 +79,7 @@ def _arrivals(model: EmpiricalModel, h: int) -> list[int]:
 class _TabularPlanner:
     """Reads rewards in the environment's features, and plans on the one-hot model."""
 
-    features: FiniteFeatures
+    features: Features
     model: EmpiricalModel
 
     def plan(self, reward: RewardLike) -> PolicyLike:

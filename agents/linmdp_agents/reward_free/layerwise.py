@@ -20,9 +20,8 @@ from linmdp_agents.from_log.stages import (
 )
 from linmdp_agents.from_log.stopping import further_episodes, pilot_episodes
 from linmdp_agents.least_squares.functions import RewardLike
-from linmdp_agents.loop.interface import Loop
+from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_agents.loop.logs import reward_free_tuples
-from linmdp_agents.loop.traits import Traits
 from linmdp_agents.reward_free.budget import even_split
 from linmdp_agents.reward_free.explorer import Explorer
 from linmdp_envs import Features, Mixture, Policy, Transitions, checks

@@ -11,6 +11,7 @@ from linmdp_agents.reward_free.explorer import Explorer
 from linmdp_agents.settings import RefittingAgent
 from linmdp_envs import checks
 from linmdp_envs.arrays import Floats
+from linmdp_envs.checks import setting
 
 
 @dataclass
@@ -22,15 +23,9 @@ class RewardFreeLSVI(Explorer, RefittingAgent):
     After Wang, Du, Yang and Salakhutdinov (2020), https://arxiv.org/abs/2006.11274
     """
 
-    bonus: float = 0.1
-    plan_bonus: float = 0.01
-    ridge: float = 0.3
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.positive("bonus", self.bonus)
-        checks.number("plan_bonus", self.plan_bonus, 0)
-        checks.positive("ridge", self.ridge)
+    bonus: float = setting(0.1, checks.positive)
+    plan_bonus: float = setting(0.01, checks.number, 0)
+    ridge: float = setting(0.3, checks.positive)
 
     def learn(self, loop: Loop) -> EmpiricalModel:
         model = self.model_from_log(loop, self.ridge, self.plan_bonus)

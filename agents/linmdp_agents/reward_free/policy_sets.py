@@ -6,15 +6,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from linmdp_envs import OneHotFeatures
+from linmdp_envs import Features
 from linmdp_envs.arrays import Floats, Ints
-from linmdp_envs.features import FiniteFeatures
 
 _LARGEST_NET = 10**6
 
 
 def decision_rules(
-    features: FiniteFeatures, resolution: int, explorative: bool, limit: int
+    features: Features, resolution: int, explorative: bool, limit: int
 ) -> list[Ints]:
     """For each step, the distinct rules (n, S), unless their product exceeds `limit`.
 
@@ -22,9 +21,12 @@ def decision_rules(
     entry of w and M on a grid of `resolution` points. One-hot features get all rules.
     """
     (horizon, n_states, n_actions), dim = features.shape, features.dim
-    if isinstance(features, OneHotFeatures):
+    allowed = True if features.allowed is None else features.allowed
+    barred = np.where(allowed, np.zeros(features.shape), -np.inf)
+    if features.one_hot:
         _refuse_above(limit, n_actions ** (n_states * horizon), "policies")
-        return [np.array(list(itertools.product(range(n_actions), repeat=n_states)))] * horizon
+        options = ([np.flatnonzero(row == 0) for row in step] for step in barred)
+        return [np.array(list(itertools.product(*step))) for step in options]
 
     entries = dim * (dim + 1) // 2 if explorative else dim
     _refuse_above(_LARGEST_NET, resolution**entries, "points in each step's net")
@@ -32,10 +34,10 @@ def decision_rules(
     rules = []
     for h in range(horizon):
         phi = features.at(h) / features.scale
-        choices = [np.einsum("sad,nd->nsa", phi, weights).argmax(axis=2)]
+        scores = [np.einsum("sad,nd->nsa", phi, weights)]
         if forms is not None:
-            choices.append(np.einsum("sad,nde,sae->nsa", phi, forms, phi).argmax(axis=2))
-        rules.append(np.unique(np.concatenate(choices), axis=0))
+            scores.append(np.einsum("sad,nde,sae->nsa", phi, forms, phi))
+        rules.append(np.unique((np.concatenate(scores) + barred[h]).argmax(axis=2), axis=0))
     _refuse_above(limit, math.prod(map(len, rules)), "policies")
     return rules
 

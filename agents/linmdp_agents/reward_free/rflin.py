@@ -13,6 +13,7 @@ from linmdp_agents.reward_free.explorer import Explorer
 from linmdp_agents.settings import RefittingAgent
 from linmdp_envs import checks
 from linmdp_envs.arrays import Floats
+from linmdp_envs.checks import setting
 
 
 @dataclass
@@ -26,19 +27,11 @@ class RFLin(Explorer, RefittingAgent):
     After Wagenmaker, Chen, Simchowitz, Du and Jamieson (2022), https://arxiv.org/abs/2201.11206
     """
 
-    threshold: float = 0.5
-    epochs: int = 3
-    bonus: float = 0.01
-    plan_bonus: float = 0.01
-    ridge: float = 1e-3
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.positive("threshold", self.threshold)
-        self.epochs = checks.integer("epochs", self.epochs, 1, 30)
-        checks.number("bonus", self.bonus, 0)
-        checks.number("plan_bonus", self.plan_bonus, 0)
-        checks.positive("ridge", self.ridge)
+    threshold: float = setting(0.5, checks.positive)
+    epochs: int = setting(3, checks.integer, 1, 30)
+    bonus: float = setting(0.01, checks.number, 0)
+    plan_bonus: float = setting(0.01, checks.number, 0)
+    ridge: float = setting(1e-3, checks.positive)
 
     def learn(self, loop: Loop) -> EmpiricalModel:
         model = self.model_from_log(loop, self.ridge, self.plan_bonus)

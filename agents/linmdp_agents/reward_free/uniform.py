@@ -6,17 +6,14 @@ from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.loop.interface import Loop
 from linmdp_agents.reward_free.explorer import Explorer
 from linmdp_envs import UniformPolicy, checks
+from linmdp_envs.checks import setting
 
 
 @dataclass
 class UniformExplorer(Explorer):
     """Uniform actions, in one deployment."""
 
-    ridge: float = 1e-3
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.positive("ridge", self.ridge)
+    ridge: float = setting(1e-3, checks.positive)
 
     def learn(self, loop: Loop) -> EmpiricalModel:
         model = self.model_from_log(loop, self.ridge)

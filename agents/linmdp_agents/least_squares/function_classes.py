@@ -1,52 +1,17 @@
-"""Regressors that keep every tuple: for trees, networks, and whatever else needs the raw data."""
+"""The function classes that Hy-Q and fitted Q-iteration can regress with."""
 
 import copy
 from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from typing import Any, Literal, Protocol, TypeAlias, cast
 
 import numpy as np
 
+from linmdp_agents.least_squares.fits import RidgeFit, StepwiseFit, linear_fit
 from linmdp_agents.least_squares.points import Points
-from linmdp_agents.least_squares.regression import Target, source_weights
+from linmdp_agents.least_squares.regression import FunctionClass, Samples, Target
+from linmdp_agents.least_squares.sweep import Fit
 from linmdp_envs import Features, Transitions
 from linmdp_envs.arrays import Floats
-
-
-class Samples:
-    """The tuples of one step."""
-
-    def __init__(self, features: Features, h: int, balanced: bool) -> None:
-        nothing = np.zeros(0, np.int64)
-        self.points = Points(features, h, nothing)
-        self.actions = nothing
-        self._successors = Points(features, h + 1, nothing)
-        self._rewards = np.zeros(0)
-        self._going_on = self._offline = np.zeros(0, np.bool_)
-        self._balanced = balanced
-
-    def __len__(self) -> int:
-        return len(self.actions)
-
-    def add(self, tuples: Transitions, offline: bool) -> None:
-        rewards = np.zeros(len(tuples)) if tuples.reward is None else tuples.reward
-        self.points = self.points.extended(tuples.state)
-        self.actions = np.concatenate([self.actions, tuples.action])
-        self._successors = self._successors.extended(tuples.next_state[~tuples.terminated])
-        self._rewards = np.concatenate([self._rewards, rewards])
-        self._going_on = np.concatenate([self._going_on, ~tuples.terminated])
-        self._offline = np.concatenate([self._offline, np.full(len(tuples), offline)])
-
-    def targets(self, target: Target) -> Floats:
-        """(n,)"""
-        values = target.logged * self._rewards - target.shift
-        values[self._going_on] += target.values_at(self._successors)
-        return values
-
-    def weights(self) -> Floats:
-        """(n,), with mean 1."""
-        n_offline = int(self._offline.sum())
-        offline, online = source_weights(n_offline, len(self) - n_offline, self._balanced)
-        return np.where(self._offline, offline, online)
 
 
 class SklearnRegressor(Protocol):
@@ -110,3 +75,46 @@ class _SklearnEstimate:
             return np.zeros((n_points, n_actions))
         predicted = self.model.predict(points.phi.reshape(-1, dim))
         return np.asarray(predicted, np.float64).reshape(n_points, n_actions)
+
+
+FunctionClassLike: TypeAlias = Literal["linear", "neural"] | FunctionClass | SklearnRegressor
+
+
+def check_function_class(name: str, function_class: FunctionClassLike) -> None:
+    if function_class != "linear":
+        _resolved(function_class)
+
+
+def fit_for(
+    function_class: FunctionClassLike,
+    features: Features,
+    rng: np.random.Generator,
+    ridge: float,
+    stationary: bool,
+    norm_bound: float | None = None,
+    balanced: bool = False,
+) -> Fit:
+    """An empty fit. If `balanced`, offline and online data weigh half each."""
+    if function_class != "linear":
+        functions = _resolved(function_class)
+        steps = [functions.regressor(features, h, balanced, rng) for h in range(features.horizon)]
+        return StepwiseFit(features, steps, stationary)
+    if balanced or norm_bound:
+        return RidgeFit(features, ridge, stationary, balanced, norm_bound)
+    return linear_fit(features, ridge, stationary)
+
+
+def _resolved(function_class: FunctionClassLike) -> FunctionClass:
+    if function_class == "neural":
+        from linmdp_agents.least_squares.neural import Neural
+
+        return Neural()
+    if not isinstance(function_class, type | str):
+        if hasattr(function_class, "predict") and hasattr(function_class, "fit"):
+            return SklearnClass(cast(SklearnRegressor, function_class))
+        if hasattr(function_class, "regressor"):
+            return function_class
+    raise ValueError(
+        "function_class must be 'linear', 'neural', a regressor with methods fit and predict, "
+        f"or a FunctionClass, got {function_class!r}"
+    )

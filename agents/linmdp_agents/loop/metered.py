@@ -1,21 +1,61 @@
-"""Several episodes side by side, for agents that step through them themselves."""
+"""The side of the loop that agents hold. Nothing public here leads to a model or an environment."""
 
+import copy
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
+from linmdp_agents.least_squares.bounds import Bounds
 from linmdp_agents.loop.deployment import Deployment
+from linmdp_agents.loop.interface import Loop, SideBySide
 from linmdp_agents.loop.meter import HoldsMeter, Meter
-from linmdp_envs import LinearMDPEnv, Transitions
+from linmdp_envs import LinearMDPEnv, Transitions, checks
 from linmdp_envs.arrays import Floats, Ints, States
+from linmdp_envs.environments.env import features_at
 from linmdp_envs.environments.vector import LinearVectorEnv
+from linmdp_envs.policies import PolicyLike
 
 
-class MeteredVector(HoldsMeter):
-    """`num_envs` episodes of the announced policy, which begin together and end together.
+class MeteredEnv(HoldsMeter, gym.Env[Any, int]):
+    """Every ending is `terminated`, and info is empty."""
 
-    States are as in transitions. This class plays one episode, through all the user's wrappers.
-    """
+    def __init__(self, meter: Meter, rng: np.random.Generator) -> None:
+        self._meter, self._shows_step = meter, meter.task.shows_step
+        self.feature_map = meter.task.features
+        self.observation_space = copy.deepcopy(meter.task.codec.state_space)
+        self.action_space = gym.spaces.Discrete(self.feature_map.n_actions)  # type: ignore[assignment]
+        self.action_space.seed(int(rng.integers(2**31)))
+        self._h = 0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Begin an episode. The run's own seed, not this one, decides what happens in it."""
+        super().reset(seed=seed)
+        state, self._h = self._meter.reset(), 0
+        return self._observation(state), {}
+
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        state, reward, ended = self._meter.step(action)
+        self._h += 1
+        return self._observation(state), reward, ended, False, {}
+
+    def features(self, observation: Any) -> Floats:
+        """(A, d): the features of an observation of the current step."""
+        if self._shows_step:
+            return features_at(self.feature_map, observation)
+        h = min(self._h, self.feature_map.horizon - 1)
+        return self.feature_map(h, np.asarray(observation)[None]).squeeze(0)
+
+    def _observation(self, state: Any) -> Any:
+        if self._shows_step:
+            return np.array((self._h, state))
+        return np.array(state) if np.ndim(state) else np.asarray(state).item()
+
+
+class _SingleVector(HoldsMeter):
+    """Plays one episode, through all the user's wrappers."""
 
     num_envs = 1
 
@@ -23,18 +63,16 @@ class MeteredVector(HoldsMeter):
         self._meter = meter
 
     def reset(self) -> States:
-        """(num_envs, ...): the first states. Asking again does not draw others."""
         return np.array([self._meter.reset()])
 
     def step(self, actions: Ints) -> tuple[States, Floats, bool]:
-        """The next states, the rewards, and whether the episodes are over."""
         if np.shape(actions) != (1,):
             raise ValueError(f"actions must have shape (num_envs,) = (1,), got {actions!r}")
         state, reward, ended = self._meter.step(actions[0])
         return np.array([state]), np.array([reward]), ended
 
 
-class _SimulatedVector(MeteredVector):
+class _SimulatedVector(_SingleVector):
     """Plays on the simulator of a model that has no wrappers."""
 
     def __init__(self, meter: Meter, core: LinearMDPEnv, copies: int) -> None:
@@ -101,8 +139,50 @@ class _SimulatedVector(MeteredVector):
         return Transitions(step, states, actions, rewards, next_states, step == horizon - 1)
 
 
-def metered_vector(meter: Meter, copies: int) -> MeteredVector:
-    core = meter.task.known
-    if copies > 1 and meter.plays_in_batches and isinstance(core, LinearMDPEnv):
-        return _SimulatedVector(meter, core, copies)
-    return MeteredVector(meter)
+class MeteredLoop(HoldsMeter, Loop):
+    def __init__(self, meter: Meter, offline: Transitions | None, rng: np.random.Generator) -> None:
+        self._meter, self._log, self._env = meter, offline, MeteredEnv(meter, rng)
+        self.features, self.rng = meter.task.features, rng
+
+    @property
+    def offline(self) -> Transitions | None:
+        self._meter.log_used = self._log is not None
+        return self._log
+
+    @property
+    def played(self) -> int:
+        return self._meter.episodes
+
+    @property
+    def remaining(self) -> int:
+        return self._meter.budget - self._meter.episodes
+
+    @property
+    def reward_range(self) -> tuple[float, float]:
+        return self._meter.rewards.range
+
+    @property
+    def bounds(self) -> Bounds:
+        return self._meter.rewards.bounds
+
+    def deploy(self, policy: PolicyLike, episodes: int = 1) -> Transitions:
+        episodes = checks.integer("episodes", episodes)
+        self._meter.announce(policy, episodes)
+        return self._meter.play(episodes)
+
+    def prolong(self, episodes: int = 1) -> Transitions:
+        return self._meter.play(checks.integer("episodes", episodes))
+
+    @property
+    def env(self) -> MeteredEnv:
+        return self._env
+
+    def vector_env(self, copies: int) -> SideBySide:
+        meter, core = self._meter, self._meter.task.known
+        is_simulated = meter.plays_in_batches and self.features.available is None
+        if checks.integer("copies", copies) > 1 and is_simulated and isinstance(core, LinearMDPEnv):
+            return _SimulatedVector(meter, core, int(copies))
+        return _SingleVector(meter)
+
+    def announce(self, policy: PolicyLike) -> None:
+        self._meter.announce(policy)

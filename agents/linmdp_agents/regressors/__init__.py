@@ -1,1 +1,0 @@
-"""Function classes other than the linear one: trees and networks."""
