@@ -75,7 +75,7 @@ def load_result(
 def _are_the_same(features: Features, stored: StoredPolicy) -> bool:
     if (features.horizon, features.n_actions, features.dim) != stored.sizes:
         return False
-    if getattr(features, "n_states", stored.n_states) != stored.n_states:
+    if features.n_states not in (None, stored.n_states):
         return False
     slack = 1e-5 * np.abs(stored.signature).max(initial=0)
     return np.allclose(signature(features, stored.examples), stored.signature, rtol=0, atol=slack)

@@ -23,6 +23,7 @@ from linmdp_agents.least_squares.functions import Table, as_table
 from linmdp_agents.least_squares.fused import FusedFit
 from linmdp_agents.least_squares.gram import DenseGram, DiagonalGram
 from linmdp_agents.least_squares.points import Points, all_points
+from linmdp_agents.least_squares.survey import Units
 from linmdp_agents.least_squares.variance import relative_variance
 from linmdp_envs.features.given import as_features
 from reference import TAXI, case, model, random_mdp, random_policy, random_tabular
@@ -157,8 +158,8 @@ def test_a_given_policy_is_evaluated_and_softmax_is_soft_value_iteration(kind):
 def test_samples_have_the_inverse_gram_matrix_as_their_covariance():
     sums = np.array([[9.0, 5.0, -2.0], [5.0, 4.0, 0.0], [-2.0, 0.0, 3.0]])
     for gram, matrix in (
-        (DenseGram(sums, 0.5, np.ones(3)), sums),
-        (DiagonalGram(np.diag(sums), 0.5, np.ones(3)), np.diag(np.diag(sums))),
+        (DenseGram(sums, 0.5, Units(np.ones(3))), sums),
+        (DiagonalGram(np.diag(sums), 0.5, Units(np.ones(3))), np.diag(np.diag(sums))),
     ):
         draws = gram.sample(np.random.default_rng(0), 200_000)
         expected = np.linalg.inv(matrix + 0.5 * np.eye(3))
@@ -290,9 +291,9 @@ def test_the_norm_bound_gives_the_constrained_optimum(diagonal):
     design, vector = rng.normal(size=(6, 4)), 10 * rng.normal(size=4)
     matrix = np.diag(np.square(design).sum(axis=0)) if diagonal else design.T @ design
     gram = (
-        DiagonalGram(np.diag(matrix), 1e-9, np.ones(4))
+        DiagonalGram(np.diag(matrix), 1e-9, Units(np.ones(4)))
         if diagonal
-        else DenseGram(matrix, 1e-9, np.ones(4))
+        else DenseGram(matrix, 1e-9, Units(np.ones(4)))
     )
     ball = NonlinearConstraint(lambda w: w @ w, 0, 0.25)
     expected = minimize(
