@@ -31,7 +31,15 @@ from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.distributions import Distribution
 from linmdp_envs.models.mdp import LinearMDP
 from linmdp_envs.models.protocol import Model
-from linmdp_envs.policies import Mixture, Policy, TabularPolicy, UniformPolicy, greedy, load_mixture
+from linmdp_envs.policies import (
+    BasePolicy,
+    Mixture,
+    Policy,
+    TabularPolicy,
+    UniformPolicy,
+    greedy,
+    load_mixture,
+)
 from linmdp_envs.suite import ENVIRONMENT_IDS
 from linmdp_envs.transitions import Transitions
 from linmdp_envs.version import __version__ as __version__
@@ -39,6 +47,7 @@ from linmdp_envs.version import __version__ as __version__
 __all__ = [
     "BEHAVIOURS",
     "ENVIRONMENT_IDS",
+    "BasePolicy",
     "BatchFeatures",
     "ContinuousEnv",
     "ContinuousMDP",

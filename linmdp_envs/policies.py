@@ -1,17 +1,30 @@
-"""Policies: one protocol, its common forms, and mixtures of them."""
+"""Policies: one base class, its common forms, one conversion into them, and their files."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from linmdp_envs import checks
-from linmdp_envs.arrays import Floats, Immutable, States, frozen
-from linmdp_envs.storage.atomic import PathLike
-from linmdp_envs.storage.mixtures import read_mixture, write_mixture
+from linmdp_envs.arrays import Bools, Floats, Immutable, Ints, States, at_step, frozen
+from linmdp_envs.available import among
+from linmdp_envs.domain import Domain, Names, named, numbers_of
+from linmdp_envs.storage.archive import compact
+from linmdp_envs.storage.atomic import PathLike, path_text
+from linmdp_envs.storage.records import Record, read_record, reading_record, write_record
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT, VERSION = "linmdp policy", 1
 #: Action values this close, relative to the largest in size, differ by rounding alone.
 TIE_TOLERANCE = 1e-11
 
@@ -49,32 +62,214 @@ def greedy(q: Floats) -> Floats:
     return np.ascontiguousarray((best / best.sum(axis=0)).T, np.float64)
 
 
+class BasePolicy(Immutable, ABC):
+    """What every policy and mixture of ours can do. A subclass defines `probabilities`."""
+
+    #: The steps, states and actions that the policy is for, as far as they are known.
+    domain: Domain = Domain()
+    #: JSON values that say where the policy came from. They are saved with it.
+    provenance: Mapping[str, Any] = {}
+
+    @abstractmethod
+    def probabilities(self, h: int, observations: States, /) -> Floats: ...
+
+    @property
+    def state_names(self) -> Names | None:
+        """Position i names state i."""
+        return self.domain.state_names
+
+    @property
+    def action_names(self) -> Names | None:
+        """Position i names action i."""
+        return self.domain.action_names
+
+    @property
+    def state_columns(self) -> Names | None:
+        """The headings of a vector state's entries."""
+        return self.domain.state_columns
+
+    def members(self) -> list[tuple[float, BasePolicy]]:
+        """The weights and members of a mixture; any other policy is its own single member."""
+        return [(1.0, self)]
+
+    def labelled(self, **attributes: Any) -> Self:
+        """A copy with other attributes, such as `provenance`."""
+        vars(twin := copy.copy(self)).update(attributes)
+        return twin
+
+    def predict(
+        self,
+        observation: Any,
+        state: tuple[Ints, Ints] | None = None,
+        episode_start: ArrayLike | None = None,
+        deterministic: bool = False,
+        action_masks: ArrayLike | None = None,
+        *,
+        step: int = 0,
+        rng: np.random.Generator | None = None,
+    ) -> tuple[Ints, tuple[Ints, Ints]]:
+        """Actions for one observation or a batch, and a `state` to pass back, as in SB3.
+
+        `state` counts each episode's steps and holds its member of a mixture. Without it, an
+        observation that does not show its step is taken to be at `step`. `deterministic` takes
+        the likeliest member and action.
+        """
+        states, shown, single = self.domain.observed(observation)
+        (weights, policies), n = zip(*self.members(), strict=True), len(states)
+        rng = np.random.default_rng(rng)
+        steps = np.full(n, checks.integer("step", step, 0)) if shown is None else shown
+        member = _chosen(np.tile(weights, (n, 1)), deterministic, rng)
+        if state is not None:
+            starts = np.asarray(False if episode_start is None else episode_start, np.bool_)
+            steps = np.where(starts, 0, state[0]) if shown is None else shown
+            member = np.where(starts | (steps == 0), member, state[1])
+        elif len(policies) > 1 and steps.any() and not deterministic:
+            raise ValueError("a mixture keeps one member for an episode: pass back its state=")
+        # An episode may outlast the horizon. Step 0 looks furthest ahead.
+        asked = np.where(steps < (self.domain.horizon or np.inf), steps, 0)
+        actions = np.empty(n, np.int64)
+        for k, h in sorted(set(zip(member.tolist(), asked.tolist(), strict=True))):
+            rows = (member == k) & (asked == h)
+            chances = action_probabilities(policies[k], h, states[rows], None)
+            if action_masks is not None:
+                masks = np.asarray(action_masks, np.bool_).reshape(-1, chances.shape[1])
+                allowed = np.broadcast_to(masks, (n, chances.shape[1]))[rows]
+                ranks = np.maximum(policies[k]._ranks(h, states[rows]), -1e100)
+                has_one = (chances * allowed).any(axis=1, keepdims=True)
+                best = greedy(np.where(allowed, ranks, -np.inf))
+                chances = np.where(has_one, among(chances, allowed), best)
+            actions[rows] = _chosen(chances, deterministic, rng) + self.domain.first_action
+        return actions[0] if single else actions, (steps + 1, member)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each step, state and action that may be taken there, with its probability."""
+        import pandas as pd
+
+        policy, domain = self._tabular(), self.domain
+        table = policy.table if policy.listed is None else policy.table * policy.listed[..., None]
+        step, state, action = np.nonzero(table)
+        columns = {
+            "state": named(state, domain.state_names),
+            "action": named(action, domain.action_names),
+            "probability": table[step, state, action],
+        }
+        return pd.DataFrame({"step": step} | columns if domain.horizon else columns)
+
+    def save(self, path: PathLike) -> None:
+        """Write an .npz file, which keeps everything, or `to_frame()` as .csv."""
+        if path_text("path", path).lower().endswith(".csv"):
+            from linmdp_envs.storage.tables import csv_files
+
+            csv_files.write(self.to_frame(), Path(path))
+        else:
+            write_record(path, FORMAT, VERSION, record_of(self))
+
+    def _ranks(self, h: int, states: States) -> Floats | float:
+        """What decides among allowed actions, where a mask forbids all that the policy takes."""
+        return 0.0
+
+    def _contents(self) -> Record:
+        """What a file holds of the policy, beside its domain and provenance."""
+        return self._tabular()._contents()
+
+    def _tabular(self) -> TabularPolicy:
+        horizon, n_states, n_actions = (d := self.domain).horizon, d.n_states, d.n_actions
+        if not (horizon and n_states and n_actions):
+            raise ValueError(
+                f"{self!r} is not known to have numbered states, so it cannot be written as a "
+                "table, and it is not linear: give shape=(H, S, A) to a Mixture's save, or keep "
+                "the object itself, as with pickle"
+            )
+        return TabularPolicy(tabulate(self, (horizon, n_states, n_actions)), d)
+
+
 @dataclass(frozen=True)
-class UniformPolicy:
+class UniformPolicy(BasePolicy):
     """Every action is as likely as any other."""
 
     n_actions: int
 
+    @cached_property
+    def domain(self) -> Domain:  # type: ignore[override]
+        """The actions alone, until the policy is matched to a problem."""
+        return Domain(n_actions=self.n_actions)
+
     def probabilities(self, h: int, observations: States) -> Floats:
         return np.full((len(observations), self.n_actions), 1 / self.n_actions)
 
+    def _contents(self) -> Record:
+        return {"uniform": self.n_actions}
 
-class TabularPolicy(Immutable):
-    """A policy given by its `table` of probabilities (H, S, A)."""
 
-    def __init__(self, table: ArrayLike) -> None:
+class TabularPolicy(BasePolicy):
+    """A policy given by its `table` of probabilities (H, S, A), and perhaps its Q as `q_table`.
+
+    One that was made from a log or from rows has only some states `listed`, (S,) or (H, S), and
+    takes the actions with the chances `elsewhere` (A,) in any that its table lacks.
+    """
+
+    listed: Bools | None = None
+    elsewhere: Floats | None = None
+    q_table: Floats | None = None
+
+    def __init__(
+        self,
+        table: ArrayLike,
+        domain: Domain | None = None,
+        *,
+        listed: Bools | None = None,
+        elsewhere: Floats | None = None,
+        q_table: Floats | None = None,
+    ) -> None:
         table = checks.finite_array("policy", table, H=None, S=None, A=None)
         self.table = frozen(checks.distributions("policy", table).copy())
+        horizon, n_states, n_actions = table.shape
+        self.domain = replace(domain or Domain(horizon), n_states=n_states, n_actions=n_actions)
+        self.q_table = q_table
+        if listed is not None:
+            self.listed = np.broadcast_to(listed, (horizon, n_states))
+            self.elsewhere = np.full(n_actions, 1 / n_actions) if elsewhere is None else elsewhere
+
+    def __repr__(self) -> str:
+        steps, states, actions = self.table.shape
+        states = states if self.listed is None else int(self.listed.any(axis=0).sum())
+        return f"Policy for {steps} steps, {states} states and {actions} actions"
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(index=False, max_rows=20)
 
     def probabilities(self, h: int, observations: States) -> Floats:
-        horizon, n_states, _ = self.table.shape
-        if not 0 <= h < horizon:
-            raise ValueError(f"the step h must be from 0 to {horizon - 1}, got {h}")
-        rows: Floats = self.table[h, checks.state_numbers(observations, n_states)]
-        return rows
+        """(n, A): the chance of each action in n states, given by their numbers or names."""
+        table, states = self._at(self.table, h), self.domain.states(observations)
+        if self.elsewhere is None:
+            return table[checks.state_numbers(states, len(table))]
+        inside = (states := checks.state_numbers(states)) < len(table)
+        return np.where(inside[:, None], table[states * inside], self.elsewhere)
+
+    def q(self, h: int, observations: States) -> Floats:
+        """(n, A): action values, if the table was made from some."""
+        if self.q_table is None:
+            raise ValueError("this table holds probabilities alone, and no Q")
+        table = self._at(self.q_table, h)
+        return table[checks.state_numbers(self.domain.states(observations), len(table))]
+
+    def _at(self, table: Floats, h: int) -> Floats:
+        if not 0 <= h < (self.domain.horizon or np.inf):
+            raise ValueError(f"the step h must be from 0 to {len(table) - 1}, got {h}")
+        return at_step(table, h)
+
+    def _ranks(self, h: int, states: States) -> Floats | float:
+        has_q = self.q_table is not None and states.max() < self.table.shape[1]
+        return self.q(h, states) if has_q else 0.0
+
+    def _tabular(self) -> TabularPolicy:
+        return self
+
+    def _contents(self) -> Record:
+        return {name: getattr(self, name) for name in ("table", "listed", "elsewhere", "q_table")}
 
 
-class Mixture(Immutable):
+class Mixture(BasePolicy):
     """A non-Markov policy: one member is drawn per episode, and played throughout it.
 
     `weights` default to equal. Mixtures among the members are flattened.
@@ -83,7 +278,7 @@ class Mixture(Immutable):
     policies: tuple[MarkovPolicy, ...]
     weights: Floats
 
-    def __init__(self, policies: Iterable["PolicyLike"], weights: ArrayLike | None = None) -> None:
+    def __init__(self, policies: Iterable[PolicyLike], weights: ArrayLike | None = None) -> None:
         policies = list(policies)
         if not policies:
             raise ValueError("a mixture needs at least one policy")
@@ -97,8 +292,7 @@ class Mixture(Immutable):
             for share, member in members(policy)
         ]
         self.policies = tuple(
-            member if hasattr(member, "probabilities") else frozen(np.array(member))
-            for _, member in flat
+            frozen(np.array(x)) if isinstance(x, np.ndarray | list | tuple) else x for _, x in flat
         )
         self.weights = frozen(np.array([weight for weight, _ in flat]))
 
@@ -108,98 +302,336 @@ class Mixture(Immutable):
     def __repr__(self) -> str:
         return f"Mixture of {len(self)} policies"
 
+    @cached_property
+    def domain(self) -> Domain:  # type: ignore[override]
+        """All that the members know of."""
+        domain = Domain()
+        for policy in self.policies:
+            domain = domain.joined(as_policy(policy).domain)
+        return domain
+
+    @cached_property
+    def _members(self) -> list[BasePolicy]:
+        return [as_policy(policy, self.domain) for policy in self.policies]
+
+    def members(self) -> list[tuple[float, BasePolicy]]:
+        """The weights and members, all in the mixture's numbering."""
+        return list(zip(self.weights.tolist(), self._members, strict=True))
+
+    def probabilities(self, h: int, observations: States) -> Floats:
+        raise ValueError("a mixture is not a Markov policy, so it has no table of probabilities")
+
+    def to_frame(self) -> pd.DataFrame:
+        """The members' rows, with their numbers from 1 as `policy`, and their `weight`."""
+        import pandas as pd
+
+        frames = {(k, w): x.to_frame() for k, (w, x) in enumerate(self.members(), 1)}
+        joined = pd.concat(frames, names=["policy", "weight"])
+        return joined.reset_index(["policy", "weight"]).reset_index(drop=True)
+
     def save(self, path: PathLike, shape: tuple[int, int, int] | None = None) -> None:
-        """Write an .npz file for `load_mixture`. Members that are no tables need (H, S, A)."""
-        if shape is None:
-            shape = self._shape()
-        else:
+        """As for any policy. Members of your own class are tabulated, and may need (H, S, A)."""
+        mixture = self
+        if shape is not None:
             sizes = checks.finite_array("shape", shape, axes=3)
             horizon, n_states, n_actions = (checks.integer("each of shape", x) for x in sizes)
-            shape = horizon, n_states, n_actions
-        write_mixture(path, [_as_array(policy, shape) for policy in self.policies], self.weights)
+            domain = Domain(horizon, n_states, n_actions, source=self.domain.source)
+            mixture = Mixture(self.policies, self.weights).labelled(
+                domain=domain.admitting(self.domain, None), provenance=self.provenance
+            )
+        BasePolicy.save(mixture, path)
 
-    def _shape(self) -> tuple[int, int, int] | None:
-        """(H, S, A), if some member, or its features, has it."""
-        holders = (getattr(x, "table", getattr(x, "features", x)) for x in self.policies)
-        shapes: Iterable[Any] = (getattr(holder, "shape", ()) for holder in holders)
-        return next((shape for shape in shapes if len(shape) == 3), None)
+    def _contents(self) -> Record:
+        def part(given: MarkovPolicy, member: BasePolicy) -> Record:
+            if not self.domain.n_states:
+                return member._contents()
+            table = member._tabular()
+            if self.state_names or self.action_names or table.listed is not None:
+                return table._contents()
+            return {"array": compact(given) if isinstance(given, np.ndarray) else table.table}
 
-
-def load_mixture(path: PathLike) -> Mixture:
-    """A mixture that `Mixture.save` wrote. Its members are arrays."""
-    return Mixture(*read_mixture(path))
-
-
-def _as_array(policy: MarkovPolicy, shape: tuple[int, int, int] | None) -> NDArray[Any]:
-    if shape is not None:
-        table = tabulate(policy, shape)
-        return policy if isinstance(policy, np.ndarray) and _are_actions(policy, shape) else table
-    if not isinstance(policy, np.ndarray):
-        raise ValueError(f"to save a {type(policy).__name__} as a table, give shape=(H, S, A)")
-    return policy
+        return {"weights": self.weights, "members": list(map(part, self.policies, self._members))}
 
 
 PolicyLike: TypeAlias = MarkovPolicy | Mixture
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class _Adapted(BasePolicy):
+    """A user's `policy`, whose attributes it passes on, or one of another problem's numbering."""
+
+    policy: Policy
+    #: The entries of a vector state that the policy reads, and where its actions are here.
+    entries: Ints | None = None
+    moves: Floats | None = None
+
+    def __repr__(self) -> str:
+        return repr(self.policy)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or self.entries is not None or self.moves is not None:
+            raise AttributeError(name)
+        return getattr(self.policy, name)
+
+    def probabilities(self, h: int, observations: States) -> Floats:
+        states = self.domain.states(observations)
+        if self.entries is not None:
+            states = np.asarray(states)[:, self.entries]
+        chances = self.policy.probabilities(h, states)
+        return chances if self.moves is None else chances @ self.moves
+
+
+def is_policy(given: object) -> bool:
+    """Whether it acts by itself, unlike an array, which needs a problem to give it a meaning."""
+    return hasattr(given, "probabilities")
+
+
+def as_policy(given: Any, domain: Domain | None = None, visited: Bools | None = None) -> BasePolicy:
+    """Any form of policy as one of ours, in the numbering of the problem that `domain` describes.
+
+    Names and headings are matched where both have them. The result's `domain` also has the
+    actions that only the policy knows. A table of rows must act wherever a log `visited` (H, S).
+    """
+    policy: BasePolicy
+    if isinstance(given, BasePolicy):
+        policy = given
+    elif is_policy(given):
+        policy = _Adapted(given)
+    elif hasattr(given, "columns"):
+        policy = from_rows(given, domain)
+    else:
+        table = _table_of(given, domain or Domain())
+        has_steps = len(table) > 1 or np.ndim(given) == 3
+        policy = TabularPolicy(table, Domain(len(table) if has_steps else None))
+    if domain is None:
+        return policy
+    if not isinstance(policy, Mixture):
+        return _matched(policy, domain, visited)
+    for member in policy.policies:  # Any of them may add an action.
+        domain = as_policy(member, domain, visited).domain
+    matched = [as_policy(member, domain) for member in policy.policies]
+    return policy.labelled(policies=tuple(matched), _members=matched, domain=domain)
+
+
+def _matched(policy: BasePolicy, problem: Domain, visited: Bools | None) -> BasePolicy:
+    if (own := policy.domain) == problem:
+        return policy
+    states, actions = problem.labels("state", own), problem.labels("action", own)
+    # In a table of rows, an action that the log lacks is more likely misspelt than new.
+    domain = problem.admitting(own, None if own.source == "table" else actions)
+    moves = entries = None
+    if actions and actions != domain.action_names:
+        moves = np.equal.outer(np.array(actions), np.array(domain.action_names)).astype(float)
+    elif own.source != "model" and (own.n_actions or np.inf) < (domain.n_actions or 0):
+        moves = np.eye(own.n_actions or 0, domain.n_actions)
+    if own.state_columns and own.state_columns != domain.state_columns:
+        entries = numbers_of("column", own.state_columns, domain.state_columns)
+    alike = moves is None and entries is None and states in (None, domain.state_names)
+    if isinstance(policy, TabularPolicy) or (own.n_states and not alike):
+        tabular = policy._tabular()
+        if domain.state_shape:
+            raise ValueError(
+                "states are vectors here, so a policy cannot be a table: it needs a method "
+                "probabilities(h, observations) -> (n, A)"
+            )
+        if own.source == "table":
+            _check_rows(tabular, domain, states, actions, visited)
+        if not alike or tabular.table.shape != (domain.horizon, domain.n_states, domain.n_actions):
+            table = _renumbered(tabular, domain, states, moves)
+            return table.labelled(provenance=policy.provenance)
+    adapted = policy if alike else _Adapted(policy, entries, moves)
+    return adapted.labelled(domain=domain, provenance=policy.provenance)
+
+
+def _renumbered(
+    policy: TabularPolicy, domain: Domain, states: Names | None, moves: Floats | None
+) -> TabularPolicy:
+    table, shape = policy.table, (domain.horizon, domain.n_states, domain.n_actions)
+    if policy.domain.horizon and len(table) < (domain.horizon or 0):
+        raise ValueError(f"the policy has {len(table)} steps, but the horizon is {domain.horizon}")
+    steps = np.arange(domain.horizon or 1) % len(table)
+    if policy.listed is None and states is None and moves is None:
+        cut = domain.source == "log" or not policy.domain.horizon
+        if table.shape[1:] != shape[1:] or not cut:
+            raise ValueError(f"policy must have shape (H, S, A) = {shape}, got {table.shape}")
+        return TabularPolicy(table[steps], domain)
+    uniform = np.full(table.shape[2], 1 / table.shape[2])
+    elsewhere = uniform if policy.elsewhere is None else policy.elsewhere
+    rows = _rows_of(policy, domain, states)
+    table = np.where(rows[:, None] < 0, elsewhere, table[:, rows][steps])
+    if moves is not None:
+        table, elsewhere = table @ moves, elsewhere @ moves
+    listed = rows >= 0 if policy.listed is None else (rows >= 0) & policy.listed[:, rows][steps]
+    return TabularPolicy(table, domain, listed=listed, elsewhere=elsewhere)
+
+
+def _rows_of(policy: TabularPolicy, domain: Domain, states: Names | None) -> Ints:
+    """(S,): where each of a problem's states is in the policy's table, or -1."""
+    if states is None:
+        rows = np.arange(domain.n_states or 0)
+        return np.where(rows < policy.table.shape[1], rows, -1)
+    row_of = {name: row for row, name in enumerate(states)}
+    return np.array([row_of.get(name, -1) for name in domain.state_names or ()], np.int64)
+
+
+def _check_rows(
+    policy: TabularPolicy,
+    domain: Domain,
+    states: Names | None,
+    actions: Names | None,
+    visited: Bools | None,
+) -> None:
+    if actions:
+        try:
+            taken = named(np.flatnonzero(policy.table.any(axis=(0, 1))), actions)
+            numbers_of("action", taken.tolist(), domain.action_names)
+        except ValueError as error:
+            raise ValueError(
+                f"in the log, {error}. If the policy's is not misspelt, list it in action_names"
+            ) from None
+    if visited is not None and policy.listed is not None:
+        h, state = np.nonzero(visited)
+        rows = _rows_of(policy, domain, states)[state]
+        if (lacking := (rows < 0) | ~policy.listed[h % len(policy.table), rows]).any():
+            raise ValueError(
+                f"at step {h[lacking][0]} (counted from 0), state "
+                f"{named(state[lacking][0], domain.state_names)} is in the log but has no action"
+            )
+
+
+def from_rows(frame: pd.DataFrame, problem: Domain | None = None) -> BasePolicy:
+    """The inverse of `to_frame`. In a state with no row, it takes the table's actions equally."""
+    from linmdp_envs.storage.policy_rows import read_rows
+
+    weights, tables, domain = read_rows(frame, problem)
+    taken = tables.any(axis=(0, 1, 2))
+    elsewhere, listed = taken / taken.sum(), tables.sum(axis=3) > 0
+    tables[~listed] = elsewhere
+    policies = [
+        TabularPolicy(table, domain, listed=rows, elsewhere=elsewhere)
+        for table, rows in zip(tables, listed, strict=True)
+    ]
+    return policies[0] if weights is None else Mixture(policies, weights)
+
+
+def _table_of(given: ArrayLike, domain: Domain) -> Floats:
+    """(H, S, A), or (1, S, A) if neither the array nor the problem has steps."""
+    array, horizon, sizes = np.asarray(given), domain.horizon, (domain.n_states, domain.n_actions)
+
+    def covers(states: int) -> bool:
+        return sizes[0] in (None, states) or (domain.source == "log" and states > (sizes[0] or 0))
+
+    # Where H = S = A, integers are actions, since `solve` gives such arrays.
+    by_step = array.ndim == 2 and horizon in (None, len(array))
+    by_step &= array.shape != sizes or sizes[0] == sizes[1]
+    if array.dtype.kind in "iu" and (array.ndim == 1 or by_step) and covers(array.shape[-1]):
+        n_actions = domain.n_actions or 0
+        if not n_actions or (domain.source == "log" and not domain.action_names):
+            n_actions = max(n_actions, int(array.max()) + 1)
+        actions = np.atleast_2d(array)
+        if (wrong := (actions < 0) | (actions >= n_actions)).any():
+            h, s = checks.first_index(wrong)
+            raise ValueError(
+                f"policy takes action {actions[h, s]} at step {h} in state {s}, "
+                f"but actions run from 0 to {n_actions - 1}"
+            )
+        table: Floats = np.eye(n_actions)[actions]
+    elif array.dtype.kind in "biuf" and (
+        array.ndim == 3 or (array.ndim == 2 and covers(len(array)))
+    ):
+        table = checks.distributions("policy", checks.finite_array("policy", array))
+        table = table.copy() if array.ndim == 3 else table[None]
+    else:
+        raise ValueError(
+            "policy must be what fit_policy returns, a Mixture, a table of rows, integer actions "
+            f"of shape (H, S) = {horizon, sizes[0]} or (S,), probabilities of shape (H, S, A) or "
+            "(S, A), or an object with a method probabilities(h, observations); "
+            f"got {type(given).__name__}"
+            + f" of {array.dtype} and shape {array.shape}"
+            * bool(array.ndim)
+        )
+    return table if len(table) > 1 or array.ndim == 3 else table.repeat(horizon or 1, axis=0)
+
+
 def members(policy: PolicyLike) -> list[tuple[float, MarkovPolicy]]:
-    """The weights and members of a mixture; any other policy is its own single member."""
+    """The weights and members of a mixture, as they were given; or the policy alone."""
     if isinstance(policy, Mixture):
         return list(zip(policy.weights.tolist(), policy.policies, strict=True))
     return [(1.0, policy)]
 
 
-def action_probabilities(policy: Policy, h: int, states: States, n_actions: int) -> Floats:
+def action_probabilities(policy: Policy, h: int, states: States, n_actions: int | None) -> Floats:
     """`policy.probabilities`, checked to be (n, A) distributions."""
     name = f"the policy at step {h}"
     rows = policy.probabilities(h, states)
     return checks.distributions(name, checks.finite_array(name, rows, n=len(states), A=n_actions))
 
 
-def tabulate(policy: MarkovPolicy, shape: tuple[int, int, int]) -> Floats:
+def tabulate(policy: Any, shape: tuple[int, int, int]) -> Floats:
     """The checked, frozen table of probabilities of a Markov policy; `shape` is (H, S, A)."""
     horizon, n_states, n_actions = shape
-    if isinstance(policy, TabularPolicy):
-        table = policy.table
-    elif isinstance(policy, Mixture):
-        raise ValueError("a mixture is not a Markov policy, so it has no table of probabilities")
-    elif hasattr(policy, "probabilities"):
+    if isinstance(policy, TabularPolicy) and policy.listed is None and policy.table.shape == shape:
+        return policy.table
+    if isinstance(policy, np.ndarray):
+        table = frozen(_table_of(policy, Domain(*shape)))
+    elif isinstance(policy, TabularPolicy) or not is_policy(policy):
+        table = as_policy(policy, Domain(*shape))._tabular().table
+    else:
         states = np.arange(n_states)
         rows = [action_probabilities(policy, h, states, n_actions) for h in range(horizon)]
         table = frozen(np.stack(rows))
-    else:
-        table = _from_array(np.asarray(policy), shape)
     if table.shape != shape:
         raise ValueError(f"policy must have shape (H, S, A) = {shape}, got {table.shape}")
     return table
 
 
-def _are_actions(array: NDArray[Any], shape: tuple[int, int, int]) -> bool:
-    return array.shape == shape[:2] and array.dtype.kind in "iu"
+def _chosen(chances: Floats, deterministic: bool, rng: np.random.Generator) -> Ints:
+    """(n,): the likeliest of each row, or a draw, as the first of some exponential clocks."""
+    scores = chances if deterministic else chances / rng.exponential(size=chances.shape)
+    return scores.argmax(axis=1)  # type: ignore[no-any-return]
 
 
-def _from_array(array: NDArray[Any], shape: tuple[int, int, int]) -> Floats:
-    if array.shape == shape[1:2]:
-        array = np.broadcast_to(array, shape[:2])
-    if _are_actions(array, shape):  # Even where H = S = A, since `solve` gives such arrays.
-        table: Floats = np.eye(shape[2])[_checked_actions(array, shape)]
-        return frozen(table)
-    if array.shape == shape[1:]:
-        array = np.broadcast_to(array, shape)
-    if array.ndim != 3:
-        raise ValueError(
-            f"policy must be integer actions of shape (H, S) = {shape[:2]} or (S,), probabilities "
-            f"of shape (H, S, A) = {shape} or (S, A), a Mixture or an object with a "
-            f"`probabilities` method; got {array.dtype} of shape {array.shape}"
-        )
-    return TabularPolicy(array).table
+def record_of(policy: BasePolicy) -> Record:
+    domain = {name: x for name, x in vars(policy.domain).items() if name != "space"}
+    return {"domain": domain, "provenance": policy.provenance} | policy._contents()
 
 
-def _checked_actions(actions: NDArray[Any], shape: tuple[int, int, int]) -> NDArray[Any]:
-    if (wrong := (actions < 0) | (actions >= shape[2])).any():
-        h, s = checks.first_index(wrong)
-        raise ValueError(
-            f"policy takes action {actions[h, s]} at step {h} in state {s}, "
-            f"but actions run from 0 to {shape[2] - 1}"
-        )
-    return actions
+def restored(
+    record: Record, fitted: Callable[[Record, Domain], BasePolicy] | None = None
+) -> BasePolicy:
+    """The inverse of `record_of`. `fitted` restores what has a Q of features."""
+    stored: Record = {
+        name: tuple(x) if isinstance(x, list) else x for name, x in record.get("domain", {}).items()
+    }
+    domain = Domain(**stored)
+
+    def member(part: Record) -> Any:
+        if "array" in part:
+            array = part["array"]
+            return array.astype(np.int64 if array.dtype.kind in "iu" else float)
+        if "fitted" in part and fitted:
+            return fitted(part, domain)
+        if "uniform" in part:
+            return UniformPolicy(part["uniform"]).labelled(domain=domain)
+        if "fitted" in part and "table" not in part:
+            raise ValueError("it has a Q of features, so read it with linmdp_agents.load_policy")
+        kept = {name: part[name] for name in ("listed", "elsewhere", "q_table")}
+        return TabularPolicy(part["table"], domain, **kept)
+
+    if record.get("format") == "linmdp mixture":
+        parts = [{"array": record[f"member_{k}"]} for k in range(len(record["weights"]))]
+        record = record | {"members": parts}
+    if "members" not in record:
+        policy: BasePolicy = member(record)
+    else:
+        policy = Mixture(map(member, record["members"]), record["weights"])
+        policy = policy.labelled(domain=domain if stored else policy.domain)
+        policy.members()  # Checks that they fit together.
+    return policy.labelled(provenance=record.get("provenance", {}))
+
+
+def load_mixture(path: PathLike) -> Mixture:
+    """A saved mixture of tables. `linmdp_agents.load_policy` reads these and all other policies."""
+    with reading_record(path):
+        policy = restored(read_record(path, FORMAT, VERSION, {"linmdp mixture": 1}))
+    return policy if isinstance(policy, Mixture) else Mixture([policy])

@@ -226,7 +226,7 @@ def test_an_optimal_policy_has_a_regret_of_exactly_zero():
 
 def test_what_an_agent_returns_can_be_saved(env, tmp_path):
     policy = run(HyQ(weighting="half"), env, 5).policy
-    le.Mixture([policy]).save(tmp_path / "policy.npz")
+    le.Mixture([policy]).save(tmp_path / "policy.npz", env.mdp.shape)
     assert le.evaluate(env.mdp, le.load_mixture(tmp_path / "policy.npz")) == le.evaluate(
         env.mdp, policy
     )
@@ -242,7 +242,7 @@ def test_a_policy_without_a_step_axis_serves_every_step(env, tmp_path):
     single = le.Mixture([chances.astype(np.float32)] * 3, np.full(3, 1 / 3, np.float32))
     assert le.evaluate(mdp, single) == pytest.approx(le.evaluate(mdp, chances))
     with pytest.raises(ValueError, match="must end in .npz"):
-        single.save(tmp_path / "policy.csv", mdp.shape)
+        single.save(tmp_path / "policy.txt", mdp.shape)
 
 
 def test_counts_may_be_whole_floats(env):

@@ -163,9 +163,7 @@ def test_mixtures_round_trip(tmp_path, env):
         loaded = le.load_mixture(path)
         np.testing.assert_array_equal(le.occupancy(mdp, loaded), le.occupancy(mdp, mixture))
         with np.load(path) as file:
-            assert file["member_0"].dtype == np.uint8
-    with pytest.raises(ValueError, match="give shape"):
-        mixture.save(path)
+            assert file["members/0/array"].dtype == np.uint8
     with pytest.raises(ValueError, match="not a linmdp dataset"):
         le.load_dataset(path)
 
@@ -174,9 +172,9 @@ def test_a_wrong_mixture_file_is_refused(tmp_path, rewrite):
     path = tmp_path / "mixture.npz"
     for edit, message in (
         (lambda meta, arrays: meta.update(version=2), "upgrade linmdp"),
-        (lambda meta, arrays: arrays.pop("member_1"), "lacks the array member_1"),
+        (lambda meta, arrays: arrays.pop("member_1"), "lacks 'member_1'"),
         (lambda meta, arrays: arrays.update(member_1=np.ones((1, 2, 2))), "distribution"),
-        (lambda meta, arrays: arrays.update(member_0=np.ones((3, 2), int)), "differ in shape"),
+        (lambda meta, arrays: arrays.update(member_0=np.ones((3, 2), int)), "has 1 steps"),
     ):
         path.write_bytes((FIXTURES / "mixture-v1.npz").read_bytes())
         rewrite(path, edit)

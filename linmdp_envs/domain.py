@@ -1,0 +1,154 @@
+"""The steps, states and actions of a problem or a policy, and how two such sets are matched."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+import gymnasium as gym
+import numpy as np
+
+from linmdp_envs.arrays import Ints, States
+
+Names = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Position i of some names names number i. What is None is unknown, or does not apply."""
+
+    horizon: int | None = None
+    #: None where states are not numbered.
+    n_states: int | None = None
+    n_actions: int | None = None
+    state_names: Names | None = None
+    action_names: Names | None = None
+    #: The headings of a vector state's entries, and the shape of one such state.
+    state_columns: Names | None = None
+    state_shape: tuple[int, ...] = ()
+    #: A log shows only some states and actions, so a policy may know of more. A table of rows
+    #: may have been typed by hand, and does not say how its names were numbered.
+    source: Literal["model", "log", "table"] = "model"
+    #: What the environment calls action 0.
+    first_action: int = 0
+    #: The entry of an observation that shows the step: 0 for pairs (h, s).
+    step_at: int | None = None
+    #: The environment's observations. Only Tuple and Dict spaces need it, and no file holds it.
+    space: gym.Space[Any] | None = field(default=None, compare=False)
+
+    def states(self, observations: Any) -> Any:
+        """A batch, with names turned into numbers and a frame's columns taken by heading."""
+        if self.state_columns and hasattr(observations, "keys"):
+            by_heading = {str(key).strip(): key for key in observations.keys()}  # noqa: SIM118
+            numbers_of("column", self.state_columns, tuple(by_heading))
+            return np.stack([observations[by_heading[x]] for x in self.state_columns], axis=-1)
+        if self.n_states and (given := np.asarray(observations)).dtype.kind in "OU":
+            numbers = numbers_of("state", given.ravel().tolist(), self.state_names)
+            return numbers.reshape(given.shape)
+        return observations
+
+    def observed(self, observation: Any) -> tuple[States, Ints | None, bool]:
+        """What an environment shows, as states, their steps if shown, and whether it was one."""
+        if isinstance(space := self.space, gym.spaces.Tuple | gym.spaces.Dict):
+            batch, single = _unbatched(space, observation)
+            return np.array([gym.spaces.flatten(space, x) for x in batch]), None, single
+        states = np.asarray(self.states(observation))
+        if self.n_states and (self.step_at == 0 or states.shape[1:] == (2,)):
+            if states.shape[-1:] != (2,):
+                raise ValueError(f"observations here are pairs (h, s), got shape {states.shape}")
+            steps, numbers = states.reshape(-1, 2).T
+            return numbers, steps, states.ndim == 1
+        single = states.ndim == (len(self.state_shape) or int(states.dtype.kind == "f"))
+        states = states[None] if single else states
+        shown = None if self.step_at is None else states[:, self.step_at].astype(np.int64)
+        return states, shown, single
+
+    def joined(self, other: "Domain") -> Self:
+        """The domain of a mixture of two policies."""
+        both = {name: x or getattr(other, name) for name, x in vars(self).items()}
+        for kind in ("state", "action"):
+            ours, theirs = (getattr(x, f"{kind}_names") or () for x in (self, other))
+            both[f"{kind}_names"] = names = tuple(dict.fromkeys(ours + theirs)) or None
+            sizes = [getattr(x, f"n_{kind}s") or 0 for x in (self, other)]
+            both[f"n_{kind}s"] = max(*sizes, len(names or ())) or None
+        source = other.source if self.source == "model" else self.source
+        return type(self)(**both | {"source": source})
+
+    def labels(self, kind: str, policy: "Domain") -> Names | None:
+        """A `policy`'s states or actions as this problem spells them; None to match by position."""
+        ours, its = (getattr(x, f"{kind}_names") for x in (self, policy))
+        if ours and policy.source == "table":
+            its = _respelt(its or tuple(map(str, range(getattr(policy, f"n_{kind}s")))), ours)
+        if ours and its:
+            if set(its).isdisjoint(ours):
+                raise ValueError(
+                    f"the policy and the log share no {kind}: it has names such as {its[0]!r}, "
+                    f"and the log such as {ours[0]!r}"
+                )
+            return tuple(its)
+        if (ours or its) and self.source == "log" and policy.source != "model":
+            raise ValueError(
+                f"only the {'policy' if its else 'log'} has names for its {kind}s, such as "
+                f"{(ours or its)[0]!r}: read both logs with the same {kind}_names=, or pass "
+                "policy.table to match by position"
+            )
+        if its and policy.source == "table" and self.source == "model":
+            raise ValueError(
+                f"the policy's table names its {kind}s, such as {its[0]!r}, and does not say which "
+                "numbers they have here: write numbers in it, or save the policy as .npz"
+            )
+        return None
+
+    def admitting(self, policy: "Domain", actions: Names | None) -> Self:
+        """This problem, with what only the policy knows, such as `actions` that a log lacks."""
+        known = {name: x for name, x in vars(self).items() if x or name == "step_at"}
+        known["step_at"] = policy.step_at if self.step_at is None else self.step_at
+        if actions and self.action_names:
+            known["action_names"] = tuple(dict.fromkeys(self.action_names + actions))
+            known["n_actions"] = len(known["action_names"])
+        for kind in ("state", "action") if self.source == "log" else ():
+            if not getattr(self, f"{kind}_names") and (size := getattr(self, f"n_{kind}s")):
+                known[f"n_{kind}s"] = max(size, getattr(policy, f"n_{kind}s") or 0)
+        return type(self)(**vars(policy) | known)
+
+
+def named(numbers: States, names: Sequence[str] | None) -> States:
+    return numbers if names is None else np.array(names, object)[numbers]
+
+
+def numbers_of(kind: str, given: Sequence[Any], names: Sequence[str] | None) -> Ints:
+    """The numbers of some named states, actions or columns."""
+    numbers = {name: number for number, name in enumerate(names or ())}
+    for name in given:
+        if name not in numbers:
+            has = f"are {', '.join(map(repr, names[:8]))}" if names else "are numbered"
+            more = " and others" if names and len(names) > 8 else ""
+            raise ValueError(f"there is no {kind} {name!r}: the {kind}s {has}{more}")
+    return np.array([numbers[name] for name in given], np.int64)
+
+
+def _respelt(cells: Names, names: Names) -> Names:
+    """Undo what a spreadsheet does to names: it writes TRUE for true, and 7 for 007."""
+    forms, exact = Counter(map(_as_saved, names)), set(names)
+    originals = {form: name for name in names if forms[form := _as_saved(name)] == 1}
+    return tuple(x if x in exact else originals.get(_as_saved(x), x) for x in cells)
+
+
+def _as_saved(name: str) -> str | float:
+    try:
+        return float(name)
+    except ValueError:
+        return name.casefold()
+
+
+def _unbatched(space: gym.Space[Any], observation: Any) -> tuple[list[Any], bool]:
+    """One Tuple or Dict observation, a list of them, or a vector environment's batch."""
+    if isinstance(observation, list):
+        return observation, False
+    part, leaf = space, observation
+    while isinstance(part, gym.spaces.Tuple | gym.spaces.Dict):
+        key: Any = next(iter(part)) if isinstance(part, Mapping) else 0
+        part, leaf = part[key], leaf[key]
+    if np.shape(leaf) == part.shape:
+        return [observation], True
+    return list(gym.vector.utils.iterate(gym.vector.utils.batch_space(space), observation)), False
