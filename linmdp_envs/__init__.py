@@ -41,7 +41,7 @@ from linmdp_envs.policies import (
     load_mixture,
 )
 from linmdp_envs.suite import ENVIRONMENT_IDS
-from linmdp_envs.transitions import Transitions
+from linmdp_envs.transitions import Outcome, Transitions
 from linmdp_envs.version import __version__ as __version__
 
 __all__ = [
@@ -65,6 +65,7 @@ __all__ = [
     "Mixture",
     "Model",
     "OneHotFeatures",
+    "Outcome",
     "Policy",
     "Reachability",
     "Solution",

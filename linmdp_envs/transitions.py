@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TypeAlias
+from types import EllipsisType
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Ints, States
+from linmdp_envs.errors import ArgumentError
 
+Outcomes: TypeAlias = NDArray[np.int8]
 #: Names a row as the user knows it: by its line in a file, say.
 Place: TypeAlias = Callable[[int], str]
 
@@ -17,11 +21,13 @@ def by_index(row: int) -> str:
     return f"row {row}"
 
 
-def refuse(wrong: Bools, column: str, cause: Callable[[int], str], place: Place = by_index) -> None:
+def refuse(
+    wrong: Bools, column: str, cause: Callable[[int], object], place: Place = by_index
+) -> None:
     """Raise for the first wrong row, if there is one."""
     if wrong.any():
         row = int(wrong.argmax())
-        raise ValueError(f"{place(row)}, column {column!r}: {cause(row)}")
+        raise ArgumentError(f"{place(row)}, column {column!r}: ", cause(row))
 
 
 def check_range(name: str, values: Ints, allowed: range, place: Place = by_index) -> None:
@@ -40,16 +46,33 @@ def is_indexed(states: States) -> bool:
     return states.ndim == 1 and states.dtype.kind in "iu"
 
 
-@dataclass(slots=True, eq=False)
+class Outcome:
+    """What followed a row: the values of `Transitions.outcome`."""
+
+    #: The problem went on from the next state.
+    CONTINUES = np.int8(0)
+    #: The episode's rows stop here, and the log does not say why.
+    UNKNOWN = np.int8(1)
+    #: The problem itself ended, so nothing more is paid.
+    ENDED = np.int8(2)
+    #: A clock or the end of the record cut the episode off. The problem would have gone on.
+    TIMED_OUT = np.int8(3)
+    #: `terminated` was given without `truncated`: timed out at the horizon, and ended before it.
+    #: Only tuples made by hand have it. A dataset decides it, and so does `Transitions.ended`.
+    DONE = np.int8(4)
+
+
+@dataclass(slots=True, eq=False, init=False)
 class Transitions:
     """N tuples (h, s, a, r, s'), in columns.
 
     `state` and `next_state` are indices (N,) where states are shown, and observations (N, ...)
-    elsewhere. `reward` is None where it is withheld or was never logged. A `terminated`
-    transition has no next value. Episodes lie one after another, each in the order played.
+    elsewhere. `reward` is None where it is withheld or was never logged. Episodes lie one after
+    another, each in the order played.
 
-    `truncated` marks those of the endings that only a clock caused, after which the problem itself
-    would have gone on. Where it is None, those are taken to be the endings at the horizon.
+    Give each row's `Outcome` as `outcome`, or give the flags `terminated` and `truncated`. `weight`
+    holds inverse-probability-of-censoring weights. `has_next` is False where no next state was
+    logged, and `next_state` merely repeats `state`. Each is None where all would be 1.
     """
 
     step: Ints
@@ -57,8 +80,35 @@ class Transitions:
     action: Ints
     reward: Floats | None
     next_state: States
-    terminated: Bools
-    truncated: Bools | None = None
+    outcome: Outcomes
+    weight: Floats | None
+    has_next: Bools | None
+
+    def __init__(
+        self,
+        step: Ints,
+        state: States,
+        action: Ints,
+        reward: Floats | None,
+        next_state: States,
+        terminated: Bools | None = None,
+        truncated: Bools | EllipsisType | None = ...,
+        *,
+        outcome: Outcomes | None = None,
+        weight: Floats | None = None,
+        has_next: Bools | None = None,
+    ) -> None:
+        self.step, self.state, self.action, self.reward = step, state, action, reward
+        self.next_state, self.weight, self.has_next = next_state, weight, has_next
+        if outcome is not None:
+            self.outcome = outcome
+            if terminated is None and truncated is ...:
+                return
+            # `dataclasses.replace` passes the old outcome beside a new flag.
+            terminated = self.terminated if terminated is None else terminated
+            if truncated is ... and (truncated := self.truncated) is not None:
+                truncated = truncated & terminated
+        self.outcome = _outcome_of(terminated, None if truncated is ... else truncated)
 
     def __len__(self) -> int:
         return len(self.step)
@@ -70,9 +120,38 @@ class Transitions:
             self.action[rows],
             None if self.reward is None else self.reward[rows],
             self.next_state[rows],
-            self.terminated[rows],
-            None if self.truncated is None else self.truncated[rows],
+            outcome=self.outcome[rows],
+            weight=None if self.weight is None else self.weight[rows],
+            has_next=None if self.has_next is None else self.has_next[rows],
         )
+
+    @property
+    def terminated(self) -> Bools:
+        """(N,): the rows with no next value: ended, timed out or without a next state."""
+        stopped = self.outcome >= Outcome.ENDED
+        return stopped if self.has_next is None else stopped | ~self.has_next
+
+    @terminated.setter
+    def terminated(self, flags: Bools) -> None:
+        self.outcome = replace(self, terminated=flags).outcome  # type: ignore[call-arg]
+
+    @property
+    def truncated(self) -> Bools | None:
+        """(N,): those of the `terminated` rows that only timed out; None if it is not known."""
+        if ((self.outcome == Outcome.UNKNOWN) | (self.outcome == Outcome.DONE)).any():
+            return None
+        timed_out: Bools = self.outcome == Outcome.TIMED_OUT
+        return timed_out
+
+    @property
+    def lacks_next(self) -> Bools:
+        return np.zeros(len(self), np.bool_) if self.has_next is None else ~self.has_next
+
+    def ended(self, horizon: int | None) -> Bools:
+        """(N,): the true endings, which hold at any step, unlike those of the `horizon`'s clock."""
+        ended: Bools = self.outcome == Outcome.ENDED
+        done = self.outcome == Outcome.DONE
+        return ended | (done if horizon is None else done & (self.step != horizon - 1))
 
     @property
     def starts(self) -> States:
@@ -100,8 +179,6 @@ class Transitions:
             if column.ndim != 1 or column.dtype != np.int64:
                 raise ValueError(f"the log's {name} must be a column of int64, got {column.dtype}")
             check_range(name, column, range(size), place)
-        if self.terminated.dtype != np.bool_:
-            raise ValueError(f"the log's terminated must be boolean, got {self.terminated.dtype}")
         if self.reward is not None:
             checks.finite_array("the log's reward", self.reward)
 
@@ -116,18 +193,44 @@ class Transitions:
 
     @staticmethod
     def concatenate(parts: Sequence["Transitions"]) -> "Transitions":
-        """The parts in a row, with rewards or truncations only if they all have them."""
-        truncated = [part.truncated for part in parts if part.truncated is not None]
+        """The parts in a row, with rewards only if they all have them."""
         rewards = [part.reward for part in parts if part.reward is not None]
+
+        def joined(name: str, dtype: type) -> NDArray[Any] | None:
+            columns = [getattr(part, name) for part in parts]
+            if all(column is None for column in columns):
+                return None
+            pairs = zip(parts, columns, strict=True)
+            return np.concatenate([np.ones(len(x), dtype) if y is None else y for x, y in pairs])
+
         return Transitions(
             np.concatenate([part.step for part in parts]),
             np.concatenate([part.state for part in parts]),
             np.concatenate([part.action for part in parts]),
             np.concatenate(rewards) if len(rewards) == len(parts) else None,
             np.concatenate([part.next_state for part in parts]),
-            np.concatenate([part.terminated for part in parts]),
-            np.concatenate(truncated) if len(truncated) == len(parts) else None,
+            outcome=np.concatenate([part.outcome for part in parts]),
+            weight=joined("weight", np.float64),
+            has_next=joined("has_next", np.bool_),
         )
+
+
+def _outcome_of(terminated: Bools | None, truncated: Bools | None) -> Outcomes:
+    terminated = _flags("terminated", terminated)
+    if truncated is None:
+        return terminated.view(np.int8) * Outcome.DONE
+    truncated = _flags("truncated", truncated)
+    if truncated.shape != terminated.shape:
+        raise ValueError(f"truncated must have {len(terminated)} entries, got {truncated.shape}")
+    cause = "in Transitions it marks those of the terminated rows that a clock alone ended"
+    refuse(truncated > terminated, "truncated", lambda _: cause)
+    return np.where(truncated, Outcome.TIMED_OUT, terminated.view(np.int8) * Outcome.ENDED)
+
+
+def _flags(name: str, values: Bools | None) -> Bools:
+    if (flags := np.asarray(values)).dtype != np.bool_:
+        raise ValueError(f"{name} must hold bool, got {flags.dtype}")
+    return flags
 
 
 class PlainRows(Transitions):
@@ -137,7 +240,7 @@ class PlainRows(Transitions):
 
     @classmethod
     def of(cls, tuples: Transitions) -> "PlainRows":
-        return cls(*(getattr(tuples, field.name) for field in fields(Transitions)))
+        return cls(**{field.name: getattr(tuples, field.name) for field in fields(Transitions)})
 
     @property
     def starts(self) -> States:

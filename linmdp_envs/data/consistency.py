@@ -68,7 +68,7 @@ def conformed(rows: Rows, env: Env, approximate: bool = False, place: Place = by
         )
     rows = endings.in_model(rows, mdp, approximate, place)
     if numbered and not approximate:
-        usable = ~rows.lacks_next
+        usable = ~rows.tuples.lacks_next
         if endings.absorbing_state(mdp) is not None and not rows.stationary:
             # At the last step, a log may not tell an absorbed episode from one that ran out.
             last = rows.tuples.step == mdp.horizon - 1
@@ -82,7 +82,7 @@ def is_unaltered(data: Transitions, env: Env) -> bool:
     if (base := modelled(env)) is None:
         return True
     try:
-        conformed(Rows(replace(data, truncated=None)), env)
+        conformed(endings.decided(Rows(data), base.mdp.horizon), env)
     except ValueError:
         return False
     if data.reward is None or base.reward_noise or base.sensor:

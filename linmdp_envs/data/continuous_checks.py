@@ -10,9 +10,8 @@ from linmdp_envs.data import agreement
 from linmdp_envs.data.origin import IF_APPROXIMATE
 from linmdp_envs.exact.integration import fine_model
 from linmdp_envs.models.continuous import ContinuousMDP
-from linmdp_envs.storage.episodes import gymnasium_terminations
 from linmdp_envs.storage.rows import Rows
-from linmdp_envs.transitions import Place, Transitions, refuse
+from linmdp_envs.transitions import Outcome, Place, Transitions, refuse
 
 #: An integral over n nodes is taken to be off by at most this many deviations over sqrt(n).
 _DEVIATIONS = 4
@@ -37,7 +36,7 @@ def conformed(
     rows: Rows, mdp: ContinuousMDP, reward_noise: float, approximate: bool, place: Place
 ) -> Rows:
     """The same rows, ended as the model's own environment would end them."""
-    data, lacking = rows.tuples, rows.lacks_next
+    data, lacking = rows.tuples, rows.tuples.lacks_next
     if rows.stationary:
         raise ValueError("the log has no steps, which a log of a continuous model needs")
     refuse(
@@ -49,7 +48,7 @@ def conformed(
         place,
     )
     final = data.step == mdp.horizon - 1
-    ended = gymnasium_terminations(data) & ~final & ~lacking
+    ended = (data.outcome == Outcome.ENDED) & ~final
     if not approximate:
         refuse(
             ended,
@@ -65,9 +64,8 @@ def conformed(
             list(agreement.against_means(data, means, mdp.theta, groups, reward_noise, place)),
             list(_against_transitions(data[known], phi[known], groups[known], mdp)),
         )
-    terminated = ended | final | lacking
-    truncated = terminated & ~ended if data.truncated is not None or lacking.any() else None
-    return rows.with_tuples(terminated=terminated, truncated=truncated)
+    outcome = np.where(ended, Outcome.ENDED, Outcome.TIMED_OUT * (final | lacking))
+    return rows.with_tuples(outcome=outcome)
 
 
 def mean_rewards(data: Transitions, mdp: ContinuousMDP) -> Floats:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from linmdp_envs import checks
-from linmdp_envs.arrays import Bools, Floats, Immutable, frozen
+from linmdp_envs.arrays import Bools, Floats, Immutable, Ints, frozen
 from linmdp_envs.data import consistency, endings, minari, sampling, selection
 from linmdp_envs.data.origin import Origin, make_ours
 from linmdp_envs.data.provenance import Provenance
@@ -32,7 +32,7 @@ from linmdp_envs.storage import episodes, native
 from linmdp_envs.storage.atomic import PathLike, path_text
 from linmdp_envs.storage.minari import writing
 from linmdp_envs.storage.rows import Rows, well_formed
-from linmdp_envs.transitions import Place, PlainRows, Transitions, by_index, is_indexed
+from linmdp_envs.transitions import Outcome, Place, PlainRows, Transitions, by_index, is_indexed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,11 +62,15 @@ class Dataset(Immutable):
         nu: Floats | Occupancy | None = None,
         mdp: LinearMDP | ContinuousMDP | None = None,
     ) -> None:
-        self._rows = rows = _locked(well_formed(rows))
-        data, known = rows.tuples, provenance or Provenance()
+        known = provenance or Provenance()
+        self._rows = rows = _locked(endings.decided(well_formed(rows), mdp and mdp.horizon))
+        data = rows.tuples
         self.step, self.action, self.reward = data.step, data.action, data.reward
         self.state, self.next_state = data.state, data.next_state
-        self.terminated, self.truncated = data.terminated, data.truncated
+        self.outcome, self.terminated = data.outcome, frozen(data.terminated)
+        is_stated = not rows.one_flag or rows.stationary or data.has_next is not None
+        truncated = data.truncated if is_stated else None
+        self.truncated = None if truncated is None else frozen(truncated)
         self.observation, self.next_observation = rows.observation, rows.next_observation
         self.episode, self.propensity = rows.episode, rows.propensity
         self.state_names, self.action_names = rows.state_names, rows.action_names
@@ -86,8 +90,6 @@ class Dataset(Immutable):
         if not isinstance(transitions, Transitions):
             raise ValueError(f"transitions must be Transitions, got {type(transitions).__name__}")
         rows = Rows(copy.deepcopy(transitions), stationary=checks.flag("stationary", stationary))
-        if stationary and transitions.truncated is None:
-            rows = rows.with_tuples(truncated=np.zeros(np.size(transitions.step), np.bool_))
         return cls.adopted(rows, env, Provenance())
 
     @classmethod
@@ -100,6 +102,7 @@ class Dataset(Immutable):
         first_step: int | None = None,
         state_names: Sequence[str] | None = None,
         action_names: Sequence[str] | None = None,
+        stops: str | None = None,
         approximate: bool = False,
     ) -> Self:
         """A DataFrame, read as `load_dataset` reads a CSV file. Errors name rows by its index."""
@@ -114,7 +117,7 @@ class Dataset(Immutable):
         layout = headings.Layout.of(list(frame.columns), columns)
         rows, place = reading.read(frame, layout, first_step, state_names, action_names)
         known = Provenance(approximate=checks.flag("approximate", approximate))
-        return cls.adopted(rows, env, known, place)
+        return cls.adopted(endings.with_stops(rows, stops), env, known, place)
 
     @classmethod
     def adopted(
@@ -126,7 +129,9 @@ class Dataset(Immutable):
             return cls(rows, known)
         if known.claimed and not known.approximate:
             known.claimed.check_claim(env, rewards=rows.tuples.reward is not None)
-        rows = consistency.conformed(rows, env, known.approximate, place)
+        rows = consistency.conformed(
+            endings.decided(rows, _horizon_of(env)), env, known.approximate, place
+        )
         known = replace(known, environment=Origin.of(env), claimed=None, coverage={})
         return cls(rows, known, mdp=_model_of(env))
 
@@ -165,12 +170,13 @@ class Dataset(Immutable):
 
         Such a row is `terminated`, so that it has no next value, and `next_state` repeats `state`.
         """
-        return ~self._rows.lacks_next
+        return ~self._rows.tuples.lacks_next
 
     @property
     def censored(self) -> Bools:
         """(N,): the rows with no next state after which, the log says, the problem went on."""
-        return self._rows.censored
+        censored: Bools = ~self.has_next & (self.outcome == Outcome.TIMED_OUT)
+        return censored
 
     @property
     def columns(self) -> Transitions:
@@ -182,23 +188,41 @@ class Dataset(Immutable):
         """The plain tuples, row for row, with observations in place of hidden states."""
         return PlainRows.of(self._rows.seen) if self.stationary else self._rows.seen
 
+    def learnable(self, horizon: int | None, pooled: bool = False) -> tuple[Ints, Transitions]:
+        """The numbers of the rows that can be learnt from, and their tuples.
+
+        A row whose next state is unknown is left out, and endings get a `weight` that makes up for
+        it. But at the last step of the `horizon` its reward is its whole value, so there it stays,
+        unless steps are `pooled` and it would serve the earlier ones too. Rows beyond the horizon
+        stay only if steps are pooled. A clock's ending before the horizon goes on.
+        """
+        return endings.learnable(self._rows, horizon, pooled)
+
+    def has_whole_episodes(self, horizon: int) -> bool:
+        """Whether every episode runs from step 0 to its ending or to the horizon."""
+        if self.episode is None or self.stationary:
+            return False
+        complete = (self.step >= horizon - 1) | (self.outcome == Outcome.ENDED)
+        in_order = np.array_equal(self.step, episodes.positions(self.episode))
+        return in_order and bool(complete[episodes.last_rows(self.episode)].all())
+
     def for_agent(
         self, env: Env | None = None, *, horizon: int | None = None, pooled: bool = False
     ) -> Transitions:
         """The tuples to learn from, once it is checked that the log belongs to any `env` given.
 
-        Episodes that ended early go on in the model's absorbing state. Rows that are `censored`
-        are left out, unless they are at the last step of `horizon` and steps are not `pooled`.
+        They are the `learnable` ones. Episodes that ended early go on in a model's absorbing state.
         """
         if env is None:
-            rows, shape, clock = self._rows, self.model_shape, horizon
+            rows, shape, clock = self._rows, self.model_shape, None
             absorbs = shape is not None
         else:
             rows, mdp, clock = self.on(env)._rows, _model_of(env), clock_of(env)
             shape = (mdp.horizon, getattr(mdp, "n_states", 0), mdp.n_actions) if mdp else None
             absorbs = isinstance(mdp, LinearMDP) and endings.absorbing_state(mdp) is not None
             absorbs &= not transforming_wrappers(env)
-        data = endings.learnable(rows, shape[0] if shape else horizon, clock, bool(shape), pooled)
+        horizon = shape[0] if shape else min(filter(None, (horizon, clock)), default=None)
+        _, data = endings.learnable(rows, horizon, pooled)
         if shape and absorbs and is_indexed(data.state):
             return endings.padded(data, shape, self.stationary)
         return data
@@ -315,7 +339,8 @@ class Dataset(Immutable):
         """
         from linmdp_envs.storage.tables.frames import to_frame
 
-        return to_frame(self._rows)
+        rows = self._as_flagged() if self._rows.one_flag or self.model_shape else self._rows
+        return to_frame(rows, one_flag=rows is not self._rows)
 
     def save(self, path: PathLike, *, compress: bool = False) -> None:
         """Write an .npz file, which keeps everything, or a .csv or .csv.gz file of the rows."""
@@ -343,13 +368,18 @@ class Dataset(Immutable):
         if env is None and self.origin and self.origin.is_rebuildable:
             env = self.make_env()
         data = self if env is None else self.on(env)
+        endings.check_stops(data.columns, matter=data.has_next)
         return writing.write(
-            minari.with_time_limit(data._rows, env),
+            data._as_flagged() if data.model_shape else data._rows,
             dataset_id,
             minari.interface(env, data.origin),
             {"algorithm_name": data.behaviour or "unknown", "description": repr(data)},
             max_episodes,
         )
+
+    def _as_flagged(self) -> Rows:
+        """With `terminated` at the horizon, as a linmdp environment says it."""
+        return endings.as_one_flag(self._rows, self.model_shape and self.model_shape[0])
 
     def _obstacle(self, other: "Dataset") -> str | None:
         if obstacle := selection.obstacle(self._rows, other._rows, self.origin, other.origin):
@@ -381,6 +411,10 @@ class Dataset(Immutable):
 
 def _model_of(env: Env) -> LinearMDP | ContinuousMDP | None:
     return base.mdp if (base := modelled(env)) else None
+
+
+def _horizon_of(env: Env) -> int | None:
+    return mdp.horizon if (mdp := _model_of(env)) else clock_of(env)
 
 
 def _locked(rows: Rows) -> Rows:

@@ -1,4 +1,4 @@
-"""Where a log's episodes end, in the terms of the environment that it is used with.
+"""Why each of a log's episodes stops, and what can be learnt from it then.
 
 Gymnasium stops an episode at its goal. A model plays all H steps, and `from_gymnasium` spends the
 rest of them in its last state, which is absorbing.
@@ -9,14 +9,116 @@ from dataclasses import replace
 import numpy as np
 
 from linmdp_envs import checks
-from linmdp_envs.arrays import Bools, Ints
+from linmdp_envs.arrays import Bools, Floats, Ints
 from linmdp_envs.data.agreement import chances_of
 from linmdp_envs.data.origin import IF_APPROXIMATE
+from linmdp_envs.errors import Argument, ArgumentError
 from linmdp_envs.exact.planning import solve
 from linmdp_envs.models.mdp import LinearMDP
-from linmdp_envs.storage.episodes import gymnasium_terminations
 from linmdp_envs.storage.rows import Rows
-from linmdp_envs.transitions import Place, Transitions, is_indexed, refuse
+from linmdp_envs.transitions import Outcome, Outcomes, Place, Transitions, is_indexed, refuse
+
+STOPS = {"ended": Outcome.ENDED, "censored": Outcome.CONTINUES}
+
+
+def with_stops(rows: Rows, stops: str | None) -> Rows:
+    """Take the user's word for the episodes of which the log does not say why they stop."""
+    if stops is None:
+        return rows
+    stated, outcome = STOPS[checks.one_of("stops", stops, STOPS)], rows.tuples.outcome
+    return rows.with_tuples(outcome=np.where(outcome == Outcome.UNKNOWN, stated, outcome))
+
+
+def decided(rows: Rows, horizon: int | None = None) -> Rows:
+    """The rows with no outcome `DONE`, and timed out where they go on to an unknown state."""
+    data, outcome = rows.tuples, rows.tuples.outcome
+    if (done := outcome == Outcome.DONE).any():
+        rows, outcome = replace(rows, one_flag=True), np.where(done, Outcome.ENDED, outcome)
+        if not rows.stationary:
+            outcome[_by_clock(data, done, horizon)] = Outcome.TIMED_OUT
+    if data.has_next is not None:
+        unseen = (outcome == Outcome.CONTINUES) & ~data.has_next
+        outcome = np.where(unseen, Outcome.TIMED_OUT, outcome)
+    return rows.with_tuples(
+        outcome=outcome, has_next=data.has_next if data.lacks_next.any() else None
+    )
+
+
+def _by_clock(data: Transitions, done: Bools, horizon: int | None) -> Bools:
+    """Which rows say `terminated` only because time is up, as those of many environments do."""
+    last = data.step == (data.step.max() if horizon is None else horizon - 1)
+    earlier = done & ~last
+    # A clock stops all that get so far. So does an ending, if one episode outlasts the others.
+    if horizon is None and (not done[last].all() or (last.sum() == 1 and earlier.any())):
+        return np.zeros_like(done)
+    by_clock: Bools = done & last & ~data.lacks_next
+    if is_indexed(data.state) and earlier.any():
+        by_clock &= ~np.isin(data.next_state, np.setdiff1d(data.next_state[earlier], data.state))
+    return by_clock
+
+
+def as_one_flag(rows: Rows, horizon: int | None) -> Rows:
+    """The rows with `terminated` alone for their endings, if that loses nothing."""
+    data = rows.tuples
+    flagged = rows.with_tuples(outcome=Outcome.DONE * data.terminated)
+    readings = (decided(flagged, known).tuples.outcome for known in {None, horizon})
+    return flagged if all(np.array_equal(x, data.outcome) for x in readings) else rows
+
+
+def check_stops(data: Transitions, matter: Bools) -> None:
+    """Refuse to guess why episodes stop early. If all stop at one step, they were cut off there."""
+    unknown = (data.outcome == Outcome.UNKNOWN) & (data.step < data.step.max(initial=0))
+    if (early := unknown & matter).any():
+        raise ArgumentError(
+            f"{early.sum():,} of the log's episodes stop before its last step, and it does not say "
+            "whether they ended there or were cut off. Read it with ",
+            Argument("stops", "ended"),
+            " if nothing more was paid, or with ",
+            Argument("stops", "censored"),
+            " if they went on unseen. If some did each, name the column that marks endings with ",
+            Argument("columns", {"terminated": ...}),
+        )
+
+
+def learnable(rows: Rows, horizon: int | None, pooled: bool) -> tuple[Ints, Transitions]:
+    """The rows that can be learnt from, and their tuples. `Dataset.learnable` has the rules."""
+    data, pooled = rows.seen, pooled or rows.stationary
+    last = data.step.max(initial=0) if horizon is None else horizon - 1
+    has_future = np.full(len(data), horizon != 1) if pooled else data.step < last
+    check_stops(data, has_future)
+    ended, lacking = data.outcome == Outcome.ENDED, data.lacks_next
+    timed_out = lacking | ((data.step == last) & (horizon is not None))
+    data.outcome = np.select(
+        [ended, timed_out], [Outcome.ENDED, Outcome.TIMED_OUT], Outcome.CONTINUES
+    )
+    censored = lacking & ~ended & has_future
+    kept = ~censored & (pooled | (data.step <= last))
+    if censored.any() and ended.any():
+        weight = np.where(ended, _followed_share(data, ended, censored, pooled), 1.0)
+        data.weight = weight if data.weight is None else weight * data.weight
+        kept &= weight > 0
+    return np.flatnonzero(kept), data if kept.all() else data[kept]
+
+
+def _followed_share(data: Transitions, ended: Bools, censored: Bools, pooled: bool) -> Floats:
+    """(N,): the share of the like rows that go on whose next state was logged.
+
+    Only rows that go on are lost to censoring, so endings would look too common. Weighing them by
+    this share is inverse-probability weighting, scaled so that no row counts for more than one.
+    """
+
+    def numbered(*columns: Ints) -> Ints:
+        codes = np.ravel_multi_index(columns, [column.max() + 1 for column in columns])
+        return np.unique(codes, return_inverse=True)[1]
+
+    states = [numbered(data.state - data.state.min())] if is_indexed(data.state) else []
+    steps = np.zeros_like(data.step) if pooled and states else data.step
+    of_step = np.bincount(steps, censored) / np.bincount(steps, ~ended).clip(1)
+    cells = numbered(steps, data.action, *states)
+    lost, going_on = np.bincount(cells, censored)[cells], np.bincount(cells, ~ended)[cells]
+    # The whole step's share counts as one more row, and so decides in a cell that has few.
+    followed: Floats = 1 - (lost + of_step[steps]) / (going_on + 1)
+    return followed
 
 
 def absorbing_state(mdp: LinearMDP) -> int | None:
@@ -29,79 +131,47 @@ def absorbing_state(mdp: LinearMDP) -> int | None:
 
 def in_model(rows: Rows, mdp: LinearMDP, approximate: bool, place: Place) -> Rows:
     """The same rows, with their endings as the model's own environment would log them."""
-    data, lacking = rows.tuples, rows.lacks_next
+    data, lacking = rows.tuples, rows.tuples.lacks_next
     final = (data.step == mdp.horizon - 1) & (not rows.stationary)
-    ended, censored = gymnasium_terminations(data), rows.censored
-    absorbed = _can_be_absorbed(data, ended, mdp, approximate)
-    if data.truncated is None:
-        # The log does not say why it stops. At a step where one episode cannot end, it was cut.
-        censored = lacking & np.isin(data.step, data.step[lacking & ~absorbed & ~final])
-        ended = ended & ~censored
-    # The model's clock ends every episode, so only the log's own word makes that a true ending.
-    censored = censored | (lacking & final & ~(absorbed & (data.truncated is not None)))
-    if (absorbed := absorbed & ended).any():
+    last = absorbing_state(mdp) if is_indexed(data.state) else None
+    may_end = possible = absorbed = np.zeros(len(data), np.bool_)
+    if last is not None:
+        may_end = chances_of(replace(data, next_state=np.full(len(data), last)), mdp) > 0
         possible = chances_of(data, mdp) > 0
+    might_end = may_end | (approximate and last is not None)
+    outcome = _stops_in_model(data, final, may_end, might_end)
+    # An episode that stops in a state which the model lacks, such as a hole, was absorbed.
+    outcome[(data.outcome != Outcome.CONTINUES) & ~lacking & ~possible & may_end] = Outcome.ENDED
+    ended = outcome == Outcome.ENDED
+    if last is not None and ended.any():
         # At the last step, every episode is terminated, whether or not it was absorbed.
-        settled = possible & (final | _stays(mdp, data.next_state))
-        absorbed &= np.where(lacking, ~final, ~settled)
-        data = replace(data, next_state=np.where(absorbed, mdp.n_states - 1, data.next_state))
-        lacking = lacking & ~absorbed
+        settled = possible & (final | _stays(mdp, data.next_state)) & (data.next_state != last)
+        absorbed = ended & might_end & (lacking | ~settled)
+        moved = absorbed & ~(lacking & final)
+        next_state, lacking = np.where(moved, last, data.next_state), lacking & ~moved
+        data = replace(data, next_state=next_state, has_next=~lacking)
     if not approximate:
-        _check_early_endings(data, ended & ~final, lacking, mdp, place)
-    truncated = None
-    if data.truncated is not None or lacking.any():
-        truncated = np.where(lacking, censored, final & ~absorbed)
-    return replace(
-        rows,
-        tuples=replace(data, terminated=ended | final | lacking, truncated=truncated),
-        has_next=~lacking if lacking.any() else None,
-    )
+        _check_early_endings(data, ended & ~final, mdp, place)
+    outcome[(outcome == Outcome.TIMED_OUT) & ~lacking] = Outcome.CONTINUES
+    outcome[final & ~absorbed] = Outcome.TIMED_OUT
+    return decided(replace(rows, tuples=replace(data, outcome=outcome)))
 
 
-def learnable(
-    rows: Rows, horizon: int | None, time_limit: int | None, modelled: bool, pooled: bool
-) -> Transitions:
-    """The tuples, such that no agent takes a value from a next state that was not logged.
+def _stops_in_model(data: Transitions, final: Bools, may_end: Bools, might_end: Bools) -> Outcomes:
+    """Stops of unknown cause are endings if the model allows all of them, and none that it forbids.
 
-    A censored row is left out unless it is at the last step, where its reward is its whole value.
-    If steps are `pooled`, that row would serve the earlier steps too, and so goes as well.
+    Those of the log's last step are judged apart, since a clock may have cut them off.
     """
-    data, lacking, unknown = rows.seen, rows.lacks_next, rows.censored
-    if data.truncated is not None and not modelled:
-        # The horizon of a run may lie beyond the clock that stopped the log.
-        goes_on = data.truncated & ~lacking & (data.step + 1 != time_limit)
-        data.terminated, data.truncated = data.terminated & ~goes_on, data.truncated & ~goes_on
-    if not lacking.any():
-        return data
-    last_step = data.step.max() if horizon is None else horizon - 1
-    pooled = pooled and horizon != 1
-    if data.truncated is None and pooled and not rows.stationary:
-        unknown = lacking & (data.step == data.step.max())  # A clock stops all that get so far.
-    data.truncated = ~lacking & (False if data.truncated is None else data.truncated)
-    ended = data.terminated & ~unknown & ~data.truncated
-    lost = unknown | surplus_endings(data, ended, unknown)
-    return data[~lost | ((data.step == last_step) & (not pooled))]
-
-
-def surplus_endings(data: Transitions, ended: Bools, unknown: Bools) -> Bools:
-    """The same share of the endings as is `unknown` among like rows that go on.
-
-    A row whose next state is unknown must be left out, but an ending needs no next state. So
-    keeping all of those would make endings look too common.
-    """
-    surplus = np.zeros(len(data), np.bool_)
-    if not (unknown.any() and ended.any()):
-        return surplus
-    alike = [data.step, data.action, *([data.state] if is_indexed(data.state) else [])]
-    cells = np.unique(np.column_stack(alike), axis=0, return_inverse=True)[1].ravel()
-    steps = np.unique(data.step, return_inverse=True)[1]
-    of_step = np.bincount(steps, unknown) / np.bincount(steps, ~ended).clip(1)
-    # The whole step's share counts as one more row, and so decides in a cell that has few.
-    lost, going_on = np.bincount(cells, unknown)[cells], np.bincount(cells, ~ended)[cells]
-    shares = (lost + of_step[steps]) / (going_on + 1)
-    rows = np.flatnonzero(ended)[np.argsort(cells[ended], kind="stable")]
-    surplus[rows] = np.diff(np.floor(0.5 + shares[rows].cumsum()), prepend=0) > 0
-    return surplus
+    unknown = data.outcome == Outcome.UNKNOWN
+    outcome = np.where(unknown & ~data.lacks_next, Outcome.CONTINUES, data.outcome)
+    unknown &= data.lacks_next & ~final
+    latest = data.step == data.step.max(initial=0)
+    for stops in (unknown & ~latest, unknown & latest):
+        if may_end[stops].all():
+            outcome[stops] = Outcome.ENDED
+        else:
+            outcome[stops & (latest | ~might_end)] = Outcome.TIMED_OUT
+    return outcome
 
 
 def padded(data: Transitions, shape: tuple[int, int, int], stationary: bool) -> Transitions:
@@ -110,7 +180,11 @@ def padded(data: Transitions, shape: tuple[int, int, int], stationary: bool) -> 
     They take the actions in turn, as all are the same there. A stationary ending gets one step.
     """
     horizon, n_states, n_actions = shape
-    ends = data.terminated & (data.next_state == n_states - 1) & (data.state != n_states - 1)
+    ends = (
+        (data.outcome == Outcome.ENDED)
+        & (data.next_state == n_states - 1)
+        & (data.state != n_states - 1)
+    )
     ends[:-1] &= (data.state[1:] != n_states - 1) | (data.step[1:] != data.step[:-1] + 1)
     added = ends * (1 if stationary else horizon - 1 - data.step)
     if not added.any():
@@ -123,9 +197,7 @@ def padded(data: Transitions, shape: tuple[int, int, int], stationary: bool) -> 
         data.step += later
     data.state[new] = n_states - 1
     data.action[new] = (np.cumsum(ends) - 1)[source[new]] % n_actions
-    data.terminated[new] = (data.step[new] == horizon - 1) & (not stationary)
-    if data.truncated is not None:
-        data.truncated[new] = data.terminated[new]
+    data.outcome[new] = Outcome.TIMED_OUT * ((data.step[new] == horizon - 1) & (not stationary))
     if data.reward is not None:
         data.reward[new] = 0
     return data
@@ -141,21 +213,12 @@ def _stays(mdp: LinearMDP, states: Ints) -> Bools:
     return stays[which]
 
 
-def _can_be_absorbed(data: Transitions, ended: Bools, mdp: LinearMDP, approximate: bool) -> Bools:
-    if not is_indexed(data.state) or (last := absorbing_state(mdp)) is None:
-        return np.zeros(len(data), np.bool_)
-    moved = replace(data, next_state=np.full(len(data), last))
-    return ended & (approximate | (chances_of(moved, mdp) > 0))
-
-
-def _check_early_endings(
-    data: Transitions, early: Bools, lacking: Bools, mdp: LinearMDP, place: Place
-) -> None:
+def _check_early_endings(data: Transitions, early: Bools, mdp: LinearMDP, place: Place) -> None:
     """An episode may end before the horizon only where nothing more can be earned."""
     if is_indexed(data.state) and early.any():
         still_pays = solve(mdp, np.abs(mdp.reward_table())).q.max(axis=2) > 0
         following = np.minimum(data.step + 1, mdp.horizon - 1)
-        early = early & (lacking | still_pays[following, data.next_state])
+        early = early & (data.lacks_next | still_pays[following, data.next_state])
     refuse(
         early,
         "terminated",

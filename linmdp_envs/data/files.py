@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from linmdp_envs import checks
-from linmdp_envs.data import minari
+from linmdp_envs.data import endings, minari
 from linmdp_envs.data.behaviours import checked_nu
 from linmdp_envs.data.bundled import bundled_path, list_datasets
 from linmdp_envs.data.dataset import Dataset
@@ -33,11 +33,13 @@ def load_dataset(
     first_step: int | None = None,
     state_names: Sequence[str] | None = None,
     action_names: Sequence[str] | None = None,
+    stops: str | None = None,
     approximate: bool = False,
 ) -> Dataset:
     """A bundled log by name, an .npz or .csv file, or a Minari dataset: "minari:ID" or its folder.
 
     With `env`, a log that does not belong to it is refused, unless it is said to be `approximate`.
+    `stops` says why episodes stop where the log does not: they "ended", or were "censored".
 
     The other options are for CSV files. `columns` maps our names to the file's headings: to a list
     of them for a vector, and to None for a column that the log lacks. `first_step` says whether
@@ -54,13 +56,13 @@ def load_dataset(
             rows, place = read(
                 *csv_files.read(path, columns), first_step, state_names, action_names
             )
-            return Dataset.adopted(rows, env, known, place)
+            return Dataset.adopted(endings.with_stops(rows, stops), env, known, place)
     if any(option is not None for option in (columns, first_step, state_names, action_names)):
         raise ValueError(f"columns, first_step and names apply to CSV files alone, not to {source}")
     with reading(path):
         if path.is_dir():
             return _from_minari(path, env, known)
-        data = _from_native(path, approximate and env is None)
+        data = _from_native(path, stops, approximate and env is None)
     return data if env is None else data.on(env, approximate=approximate)
 
 
@@ -76,14 +78,15 @@ def _located(name: str) -> Path:
     return Path(name)
 
 
-def _from_native(path: Path, of_any_environment: bool) -> Dataset:
+def _from_native(path: Path, stops: str | None, of_any_environment: bool) -> Dataset:
     rows, nu, metadata = native.read(path)
     known = parsed(Provenance, metadata)
-    origin = known.environment
+    rows, origin = endings.with_stops(rows, stops), known.environment
     if origin and origin.model and not origin.wrappers:
         horizon, n_states, n_actions = shape = origin.model.shape
         checks.fits_in_memory("its model", 16 * math.prod(shape))
         rows.tuples.check(horizon, n_states if is_indexed(rows.tuples.state) else None, n_actions)
+        rows = endings.decided(rows, horizon)
         nu = None if nu is None else checked_nu(nu, shape)
         if (
             metadata["version"] == 1

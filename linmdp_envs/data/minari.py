@@ -1,6 +1,5 @@
 """What the observations of a Minari dataset mean in an environment, coming in and going out."""
 
-from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -9,13 +8,13 @@ import numpy as np
 from linmdp_envs import checks
 from linmdp_envs.arrays import Ints, States
 from linmdp_envs.data.origin import Origin, is_ours, make_ours, without_rendering
-from linmdp_envs.environments.wrapping import HARMLESS_WRAPPERS, Env, KnownEnv, clock_of, modelled
+from linmdp_envs.environments.wrapping import HARMLESS_WRAPPERS, Env, KnownEnv, modelled
 from linmdp_envs.features import FiniteFeatures
 from linmdp_envs.models.continuous import ContinuousMDP
-from linmdp_envs.storage.episodes import gymnasium_terminations
 from linmdp_envs.storage.minari.reading import Recording
 from linmdp_envs.storage.minari.writing import Interface
 from linmdp_envs.storage.rows import Rows
+from linmdp_envs.transitions import Outcome
 
 
 def claim_of(recording: Recording) -> Origin | None:
@@ -52,7 +51,7 @@ def decoded(recording: Recording, env: Env | None) -> tuple[Rows, bool]:
         return rows, False
     # A linmdp environment calls its horizon terminated, so its flags do not tell a clock's ending.
     if not rows.stationary:
-        rows = rows.with_tuples(terminated=gymnasium_terminations(data), truncated=None)
+        rows = rows.with_tuples(outcome=Outcome.DONE * (data.outcome == Outcome.ENDED))
     return rows, False
 
 
@@ -67,16 +66,6 @@ def interface(env: Env | None, origin: Origin | None) -> Interface:
     horizon, n_states, n_actions = origin.model.shape
     pairs = gym.spaces.MultiDiscrete([horizon + 1, n_states])
     return Interface(None, pairs, gym.spaces.Discrete(n_actions), shows_steps=True)
-
-
-def with_time_limit(rows: Rows, env: Env | None) -> Rows:
-    """Where a log does not tell its endings apart, those at the time limit are the clock's."""
-    data = rows.tuples
-    if data.truncated is not None or env is None or modelled(env):
-        return rows
-    if env.spec is None and clock_of(env) is None:
-        return rows
-    return rows.with_tuples(truncated=data.terminated & (data.step + 1 == clock_of(env)))
 
 
 def _shows_features(observations: States, env: KnownEnv) -> bool:
@@ -100,10 +89,8 @@ def _from_features(rows: Rows, env: KnownEnv) -> tuple[Rows, bool]:
         shown = np.concatenate([state, following])
         numbers, twins = _numbers(np.append(step, step + has_next), shown, features)
         state, following = np.split(numbers, 2)
-    rows = rows.with_tuples(
-        step=step, state=state, next_state=following, terminated=~has_next, truncated=~has_next
-    )
-    return replace(rows, has_next=has_next), twins
+    rows = rows.with_tuples(step=step, state=state, next_state=following, has_next=has_next)
+    return rows.with_tuples(outcome=Outcome.TIMED_OUT * ~has_next), twins
 
 
 def _numbers(step: Ints, shown: States, features: FiniteFeatures) -> tuple[Ints, bool]:

@@ -61,8 +61,6 @@ def joint_rows(parts: Sequence[Rows]) -> Rows:
     if any(part.observation is None for part in parts):
         parts = [replace(x, tuples=x.seen, observation=None, next_observation=None) for x in parts]
     tuples = [_renamed(part, states, actions) for part in parts]
-    if any(part.censored.any() for part in parts):
-        tuples = [_with_truncations(part) for part in tuples]
     extras: dict[str, Any] = {
         name: np.concatenate([part.extras[name] for part in parts])
         for name in EXTRA_COLUMNS
@@ -71,8 +69,6 @@ def joint_rows(parts: Sequence[Rows]) -> Rows:
     if "episode" in extras:
         firsts = [episodes.changes(part.extras["episode"]) for part in parts]
         extras["episode"] = episodes.numbered(np.concatenate(firsts))
-    if any(part.has_next is not None for part in parts):
-        extras["has_next"] = ~np.concatenate([part.lacks_next for part in parts])
     renumbered = (states, actions) != (parts[0].state_names, parts[0].action_names)
     return Rows(
         Transitions.concatenate(tuples),
@@ -80,6 +76,7 @@ def joint_rows(parts: Sequence[Rows]) -> Rows:
         action_names=actions,
         numbering_is_arbitrary=parts[0].numbering_is_arbitrary or renumbered,
         stationary=parts[0].stationary,
+        one_flag=all(part.one_flag for part in parts),
         **extras,
     )
 
@@ -125,10 +122,3 @@ def _renamed(rows: Rows, states: Names | None, actions: Names | None) -> Transit
         next_state=renumbered(data.next_state, rows.state_names, states),
         action=renumbered(data.action, rows.action_names, actions),
     )
-
-
-def _with_truncations(data: Transitions) -> Transitions:
-    """Take the last step's endings as a clock's, so that other parts keep their truncations."""
-    if data.truncated is not None:
-        return data
-    return replace(data, truncated=data.terminated & (data.step == data.step.max(initial=0)))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from linmdp_envs.arrays import Bools, Ints
-from linmdp_envs.transitions import Transitions
+from linmdp_envs.transitions import Outcome, Outcomes, Transitions
 
 
 def starts(data: Transitions) -> Bools:
@@ -38,16 +38,7 @@ def positions(labels: Ints) -> Ints:
     return np.arange(len(labels)) - np.flatnonzero(first)[numbered(first)]
 
 
-def from_gymnasium_flags(step: Ints, terminated: Bools, truncated: Bools) -> tuple[Bools, Bools]:
-    """Gymnasium's two flags as those of `Transitions`.
-
-    A truncation at the log's last step is the clock's ending. One before it merely stops the
-    record, so that the row keeps its next value.
-    """
-    by_clock = truncated & ~terminated & (step == step.max(initial=0))
-    return terminated | by_clock, by_clock
-
-
-def gymnasium_terminations(data: Transitions) -> Bools:
-    """(N,): the endings that Gymnasium calls terminated, which excludes those by a clock alone."""
-    return data.terminated if data.truncated is None else data.terminated & ~data.truncated
+def from_gymnasium_flags(step: Ints, terminated: Bools, truncated: Bools) -> Outcomes:
+    """A truncation at the log's last step is a clock's. One before it merely stops the record."""
+    by_clock = truncated & (step == step.max(initial=0))
+    return np.select([terminated, by_clock], [Outcome.ENDED, Outcome.TIMED_OUT], Outcome.CONTINUES)

@@ -14,6 +14,7 @@ class _Labels:
     action_names: Names | None = None
     numbering_is_arbitrary: bool = False
     stationary: bool = False
+    one_flag: bool = False
 
 
 def labels_of(rows: Rows) -> dict[str, Any]:

@@ -1,22 +1,26 @@
 """The native format, an .npz file that keeps all that a dataset knows. See docs/formats.md.
 
-Version 2 only added arrays and keys, so the defaults here are the migration from version 1.
+Each version only added arrays and keys. Before version 3, two flags stood for `outcome`.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
+import numpy as np
+
 from linmdp_envs.arrays import Floats
+from linmdp_envs.storage import episodes
 from linmdp_envs.storage.archive import compact, read_archive, write_archive
 from linmdp_envs.storage.atomic import PathLike
 from linmdp_envs.storage.metadata import labels_in, labels_of, parsed
 from linmdp_envs.storage.rows import EXTRA_COLUMNS, Rows, well_formed
-from linmdp_envs.transitions import Transitions
+from linmdp_envs.transitions import Outcome, Transitions
 
-FORMAT, VERSION = "linmdp dataset", 2
+FORMAT, VERSION = "linmdp dataset", 3
 
 _REQUIRED = ("step", "state", "action", "next_state", "terminated")
 _TUPLE_COLUMNS = tuple(field.name for field in fields(Transitions))
+_FLAGS = ("terminated", "truncated")
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,10 @@ def write(
     path: PathLike, rows: Rows, nu: Floats | None, facts: dict[str, Any], compress: bool
 ) -> None:
     """`facts` are JSON, and join the metadata."""
-    columns = {name: getattr(rows.tuples, name) for name in _TUPLE_COLUMNS} | rows.extras
+    columns = {name: getattr(rows.tuples, name) for name in _TUPLE_COLUMNS + _FLAGS}
     arrays = {
         name: compact(array) if array.ndim == 1 else array
-        for name, array in (columns | {"nu": nu}).items()
+        for name, array in (columns | rows.extras | {"nu": nu}).items()
         if array is not None
     }
     metadata = {"arrays": list(arrays), **labels_of(rows), **facts}
@@ -44,7 +48,22 @@ def read(path: PathLike) -> tuple[Rows, Floats | None, dict[str, Any]]:
     metadata, arrays = read_archive(path, FORMAT, VERSION)
     if missing := {*_REQUIRED, *parsed(_Contents, metadata).arrays} - arrays.keys():
         raise ValueError(f"it lacks the arrays {sorted(missing)}")
-    tuples: dict[str, Any] = {name: arrays.get(name) for name in _TUPLE_COLUMNS}
+    names = _TUPLE_COLUMNS if "outcome" in arrays else _TUPLE_COLUMNS + _FLAGS
+    tuples: dict[str, Any] = {name: arrays.get(name) for name in names}
     extras: dict[str, Any] = {name: arrays.get(name) for name in EXTRA_COLUMNS}
-    rows = Rows(Transitions(**tuples), **extras, **labels_in(metadata))
-    return well_formed(rows), arrays.get("nu"), metadata
+    rows = well_formed(Rows(Transitions(**tuples), **extras, **labels_in(metadata)))
+    if not arrays.keys() & {"outcome", "truncated"}:
+        has_environment = bool(metadata.get("environment"))
+        rows = _with_unknown_stops(replace(rows, one_flag=True), has_environment)
+    return rows, arrays.get("nu"), metadata
+
+
+def _with_unknown_stops(rows: Rows, has_environment: bool) -> Rows:
+    """How an older file holds a table that had no flags.
+
+    Its last rows are `terminated` if they lack a next state, and otherwise no row is.
+    """
+    data, unknown = rows.tuples, rows.tuples.lacks_next
+    if rows.episode is not None and not (has_environment or data.terminated.any()):
+        unknown = episodes.last_rows(rows.episode)
+    return rows.with_tuples(outcome=np.where(unknown, Outcome.UNKNOWN, data.outcome))

@@ -8,7 +8,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Ints, States
-from linmdp_envs.transitions import Place, Transitions, by_index, check_range, is_indexed, refuse
+from linmdp_envs.transitions import (
+    Outcome,
+    Place,
+    Transitions,
+    by_index,
+    check_range,
+    is_indexed,
+    refuse,
+)
 
 #: Position i names number i.
 Names: TypeAlias = tuple[str, ...]
@@ -16,7 +24,6 @@ Names: TypeAlias = tuple[str, ...]
 EXTRA_COLUMNS: dict[str, type | None] = {
     "episode": np.int64,
     "propensity": np.float64,
-    "has_next": np.bool_,
     "observation": None,
     "next_observation": None,
 }
@@ -29,7 +36,6 @@ class Rows:
     tuples: Transitions
     episode: Ints | None = None
     propensity: Floats | None = None
-    has_next: Bools | None = None
     observation: States | None = None
     next_observation: States | None = None
     state_names: Names | None = None
@@ -37,6 +43,8 @@ class Rows:
     #: Whether the reader chose the numbers behind the names, which then fit no environment.
     numbering_is_arbitrary: bool = False
     stationary: bool = False
+    #: Whether the log came without the flag `truncated`.
+    one_flag: bool = False
 
     def __len__(self) -> int:
         return len(self.tuples)
@@ -56,16 +64,6 @@ class Rows:
         if self.observation is None or self.next_observation is None:
             return replace(self.tuples)
         return replace(self.tuples, state=self.observation, next_state=self.next_observation)
-
-    @property
-    def lacks_next(self) -> Bools:
-        return np.zeros(len(self), np.bool_) if self.has_next is None else ~self.has_next
-
-    @property
-    def censored(self) -> Bools:
-        """(N,): where the problem went on, but the log does not say to which state."""
-        truncated = self.tuples.truncated
-        return self.lacks_next & (False if truncated is None else truncated)
 
     def with_tuples(self, **columns: Any) -> "Rows":
         return replace(self, tuples=replace(self.tuples, **columns))
@@ -88,7 +86,6 @@ def well_formed(rows: Rows, place: Place = by_index) -> Rows:
             lambda row: f"{chance[row]:g} is no chance of a logged action, which lies in (0, 1]",
             place,
         )
-    refuse(rows.lacks_next & ~data.terminated, "next_state", lambda _: "it is missing", place)
     if rows.stationary:
         check_range("step", data.step, range(1), place)
     for name, names in (
@@ -117,8 +114,9 @@ def _well_formed_tuples(data: Transitions, place: Place) -> Transitions:
         _column("action", data.action, n, np.int64),
         None if data.reward is None else _column("reward", data.reward, n, np.float64),
         _column("next_state", data.next_state, n),
-        _column("terminated", data.terminated, n, np.bool_),
-        None if data.truncated is None else _column("truncated", data.truncated, n, np.bool_),
+        outcome=_column("outcome", data.outcome, n, np.int8),
+        weight=None if data.weight is None else _column("weight", data.weight, n, np.float64),
+        has_next=None if data.has_next is None else _column("has_next", data.has_next, n, np.bool_),
     )
     if data.state.shape != data.next_state.shape:
         raise ValueError(
@@ -128,9 +126,7 @@ def _well_formed_tuples(data: Transitions, place: Place) -> Transitions:
         raise ValueError("state and next_state must both be integers, or both be observations")
     refuse(data.step < 0, "step", lambda row: f"{data.step[row]} is negative", place)
     refuse(data.action < 0, "action", lambda row: f"{data.action[row]} is negative", place)
-    if data.truncated is not None:
-        cause = "in Transitions it marks those of the terminated rows that a clock alone ended"
-        refuse(data.truncated & ~data.terminated, "truncated", lambda _: cause, place)
+    check_range("outcome", data.outcome.astype(np.int64), range(Outcome.DONE + 1), place)
     return data
 
 

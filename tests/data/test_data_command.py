@@ -67,7 +67,7 @@ def test_a_files_own_headings(command, tmp_path):
     with pytest.raises(
         ValueError, match="--column terminated='done' if .* --column terminated= if"
     ):
-        command(f"info crm.csv {options}")
+        command("info crm.csv --column state=x,y --column action=offer")
     assert "actions         call, mail" in command(f"info crm.csv {options} --column terminated=")
     command(f"convert crm.csv log.npz {options} --column terminated=done --action-names mail,call")
     data = le.load_dataset("log.npz")

@@ -74,7 +74,7 @@ def test_round_trips(env, rich, assert_same, mode):
     data = le.generate_dataset(rich, "uniform", 5, mode=mode)
     data.to_minari("rich-v0")
     seen = le.Dataset.from_transitions(data.transitions)
-    assert_same(seen, le.load_dataset("minari:rich-v0"), but=["episode", "propensity"])
+    assert_same(seen, le.load_dataset("minari:rich-v0"), but=["episode", "propensity", "truncated"])
 
 
 def test_a_foreign_log_is_exported_with_its_environment(play, assert_same):

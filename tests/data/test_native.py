@@ -82,7 +82,7 @@ def test_a_cut_or_damaged_file_is_refused_or_read_right(tmp_path, env, assert_sa
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda meta, arrays: meta.update(version=3), "version 3.*upgrade linmdp"),
+        (lambda meta, arrays: meta.update(version=4), "version 4.*upgrade linmdp"),
         (lambda meta, arrays: meta.update(format="other"), "not a linmdp dataset"),
         (lambda meta, arrays: meta["environment"].update(model=3), "at environment.model"),
         (lambda meta, arrays: arrays.pop("reward"), "lacks the arrays"),

@@ -76,7 +76,7 @@ def test_a_cut_episode_keeps_its_reward_and_teaches_no_false_ending(read):
     env.observation_space = env.action_space = gym.spaces.Discrete(3)
     given = data.for_agent(env)
     assert given.reward.tolist() == [0, -1, 0, 2]
-    assert given.terminated.tolist() == [0, 0, 0, 1] and not given.truncated.any()
+    assert given.terminated.tolist() == [0, 0, 0, 1]
     with pytest.raises(ValueError, match=r"state_names=\[...\] and action_names"):
         read(text, columns=COLUMNS).for_agent(env)
 
@@ -143,8 +143,8 @@ def test_plain_rows_are_stationary(read, tmp_path, env):
         read(with_column(text, "step", 0, 0))
 
 
-@pytest.mark.parametrize("heading", ["is_terminal", "done", "fertig"])
-def test_an_ending_under_any_name_is_asked_about(read, heading):
+@pytest.mark.parametrize("heading", ["is_terminal", "done"])
+def test_rows_without_episodes_do_not_lose_their_endings(read, heading):
     text = with_column(STEPS, heading, "False", "True")
     with pytest.raises(ValueError, match=f"columns={{'terminated': '{heading}'}}"):
         read(text)
@@ -152,12 +152,11 @@ def test_an_ending_under_any_name_is_asked_about(read, heading):
     assert not read(text, columns={"terminated": None}).terminated.any()
 
 
-def test_episodes_tell_which_columns_could_be_endings_or_steps(read):
+def test_episodes_tell_which_columns_could_be_steps(read):
     assert len(read(with_column(CRM, "member", 1, 0, 1, 0, 0), columns=COLUMNS)) == 5
     assert len(read(with_column(CRM, "visit", 1, 1, 2, 2, 3), columns=COLUMNS)) == 5
-    for cells, ours in ((["", "", "left", "", ""], "terminated"), ([2, 1, 1, 2, 3], "step")):
-        with pytest.raises(ValueError, match=f"'x' but none called '{ours}'"):
-            read(with_column(CRM, "x", *cells), columns=COLUMNS)
+    with pytest.raises(ValueError, match="'x' but none called 'step'"):
+        read(with_column(CRM, "x", 2, 1, 1, 2, 3), columns=COLUMNS)
 
 
 def test_truncated_means_what_it_does_in_gymnasium(read):
@@ -219,7 +218,6 @@ def test_the_memory_limit_counts_the_unpacked_text(tmp_path, monkeypatch):
         (STEPS.replace("1,1,0", "1,1o,0"), {}, "row 3, column 'state': '1o' is no number"),
         (with_column(STEPS, "propensity", 0.5, 50), {}, "row 3, column 'propensity'"),
         ("step,state,action\n0,0,0\n0,1,0\n1,0,0\n1,1,0\n", {}, "row 5, .*does not follow"),
-        ("episode,step,state,action\n0,0,0,0\n0,2,1,0\n", {}, "row 2, column 'next_state'"),
     ],
 )
 def test_mistakes_are_named(load, text, options, message):
@@ -268,7 +266,9 @@ def test_censoring_does_not_make_endings_look_more_common_to_an_agent():
     headings = ["episode", "step", "state", "action", "reward", "terminated"]
     log = le.Dataset.from_frame(pd.DataFrame(rows, columns=headings))
     tuples = log.for_agent(gym.make("FrozenLake-v1"))
-    assert tuples.terminated[tuples.step == 0].mean() == pytest.approx(0.5, abs=0.01)
+    first = tuples[tuples.step == 0]
+    assert first.terminated.sum() == 200
+    assert np.average(first.terminated, weights=first.weight) == pytest.approx(0.5)
 
 
 def test_names_that_differ_by_a_spreadsheets_apostrophe_are_never_merged(tmp_path):

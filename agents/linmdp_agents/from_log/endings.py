@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from linmdp_envs import Dataset, Transitions
+from linmdp_envs import Dataset, Outcome, Transitions
 from linmdp_envs.arrays import Bools, Ints
-from linmdp_envs.data.endings import surplus_endings
 from linmdp_envs.transitions import is_indexed
 
 #: A state that is reached this often and never acted in is not missing by chance.
@@ -22,7 +21,9 @@ def learnable(log: Dataset, horizon: int, stationary: bool) -> tuple[Ints, Trans
     else:
         kept = (log.step == horizon - 1) | (kept & (log.step < horizon))
     step = 0 * log.step if stationary else log.step
-    tuples = replace(log.transitions, step=step, terminated=ended | unknown, truncated=0 * step > 0)
+    tuples = replace(
+        log.transitions, step=step, outcome=Outcome.ENDED * (ended | unknown), has_next=None
+    )
     return np.flatnonzero(kept), tuples if kept.all() else tuples[kept]
 
 
@@ -64,3 +65,24 @@ def _cut_by_clock(log: Dataset) -> Bools:
         final_states = log.next_state[log.terminated & log.has_next & ~last]
         cut &= ~np.isin(log.next_state, np.setdiff1d(final_states, log.state))
     return cut | log.censored
+
+
+def surplus_endings(data: Transitions, ended: Bools, unknown: Bools) -> Bools:
+    """The same share of the endings as is `unknown` among like rows that go on.
+
+    A row whose next state is unknown must be left out, but an ending needs no next state. So
+    keeping all of those would make endings look too common.
+    """
+    surplus = np.zeros(len(data), np.bool_)
+    if not (unknown.any() and ended.any()):
+        return surplus
+    alike = [data.step, data.action, *([data.state] if is_indexed(data.state) else [])]
+    cells = np.unique(np.column_stack(alike), axis=0, return_inverse=True)[1].ravel()
+    steps = np.unique(data.step, return_inverse=True)[1]
+    of_step = np.bincount(steps, unknown) / np.bincount(steps, ~ended).clip(1)
+    # The whole step's share counts as one more row, and so decides in a cell that has few.
+    lost, going_on = np.bincount(cells, unknown)[cells], np.bincount(cells, ~ended)[cells]
+    shares = (lost + of_step[steps]) / (going_on + 1)
+    rows = np.flatnonzero(ended)[np.argsort(cells[ended], kind="stable")]
+    surplus[rows] = np.diff(np.floor(0.5 + shares[rows].cumsum()), prepend=0) > 0
+    return surplus

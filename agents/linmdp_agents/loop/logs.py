@@ -7,8 +7,8 @@ import numpy as np
 
 from linmdp_agents.loop.interface import Traits
 from linmdp_agents.loop.task import Task
-from linmdp_envs import Dataset, Features, Transitions, checks
-from linmdp_envs.transitions import PlainRows
+from linmdp_envs import Dataset, Features, Outcome, Transitions, checks
+from linmdp_envs.transitions import PlainRows, check_range
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Log:
             raise ValueError(f"offline must be a dataset, as from load_dataset, got {given!r}")
         features = task.features
         tuples = dataset.for_agent(task.env, horizon=features.horizon, pooled=traits.stationary)
+        check_range("step", dataset.step, range(features.horizon))
         tuples.check(features.horizon, task.n_states, features.n_actions)
         return cls(tuples, features.horizon, dataset.stationary, absorbing=task.known is not None)
 
@@ -35,9 +36,8 @@ class Log:
         if traits.reward_free:
             tuples = tuples.without_rewards()
             if self.absorbing:  # Another reward may well pay in that state.
-                ends = tuples.step == self.horizon - 1
-                truncated = None if tuples.truncated is None else tuples.truncated & ends
-                tuples = replace(tuples, terminated=ends, truncated=truncated)
+                early = tuples.step < self.horizon - 1
+                tuples.outcome = np.where(early, Outcome.CONTINUES, tuples.outcome)
         return with_steps(tuples, self.horizon, traits.stationary) if self.stationary else tuples
 
 
@@ -62,10 +62,8 @@ def with_steps(rows: Transitions, horizon: int, pooled: bool) -> Transitions:
         "the log at every step, for an agent without stationary=True,",
         2 * len(steps) * len(rows) * row_bytes,
     )
-    ends = rows.terminated if rows.truncated is None else rows.terminated & ~rows.truncated
-    copies = []
+    ended, copies = rows.outcome == Outcome.ENDED, []
     for h in steps:
-        timed_out = ~ends & (h == horizon - 1)
-        step = np.full(len(rows), h)
-        copies.append(replace(rows, step=step, terminated=ends | timed_out, truncated=timed_out))
+        outcome = np.where(ended, Outcome.ENDED, Outcome.TIMED_OUT * (h == horizon - 1))
+        copies.append(replace(rows, step=np.full(len(rows), h), outcome=outcome))
     return PlainRows.of(Transitions.concatenate(copies))

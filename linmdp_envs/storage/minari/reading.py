@@ -95,7 +95,7 @@ def _rows(storage: Any) -> Rows:
         raise ValueError(f"it is empty, or does not hold the {storage.total_steps} steps it states")
     data, labels = Transitions.concatenate(runs), labels_in(storage.metadata.get(OUR_METADATA, {}))
     cut = np.concatenate([episode["truncations"] for episode in recorded]).astype(np.bool_)
-    data.terminated, data.truncated = episodes.from_gymnasium_flags(
+    data.outcome = episodes.from_gymnasium_flags(
         data.step, data.terminated, cut & (not labels["stationary"])
     )
     chances: list[Any] = [(episode["infos"] or {}).get(PROPENSITY_INFO) for episode in recorded]
@@ -104,7 +104,7 @@ def _rows(storage: Any) -> Rows:
         data,
         episode=None if len(runs) == len(data) else episode,
         propensity=None if chances[0] is None else np.concatenate([x[1:] for x in chances]),
-        **labels,
+        **labels | {"one_flag": False},
     )
 
 

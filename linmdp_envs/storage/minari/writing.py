@@ -44,7 +44,7 @@ def write(
         raise ValueError(f"the Minari dataset {dataset_id} exists already, in {target}")
     if rows.tuples.reward is None:
         raise ValueError("Minari needs rewards, and this log has none")
-    if rows.lacks_next.any():
+    if rows.tuples.lacks_next.any():
         raise ValueError("Minari needs each episode's last state, which this log lacks: save it")
     first_rows = _first_rows(rows)
     if first_rows.sum() > checks.integer("max_episodes", max_episodes):
@@ -84,7 +84,7 @@ def _buffers(rows: Rows, first_rows: Bools, interface: Interface) -> Iterator[An
         if rows.propensity is not None:
             # An episode's first info is that of its reset.
             infos[PROPENSITY_INFO] = np.append(1.0, rows.propensity[start:stop])
-        ended = episodes.gymnasium_terminations(run)
+        ended = run.ended(None)
         states = np.concatenate([run.state, run.next_state[-1:]])
         yield library().data_collector.EpisodeBuffer(
             observations=_observations(steps, states, interface),

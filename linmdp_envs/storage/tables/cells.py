@@ -91,9 +91,16 @@ class Column:
         self.refuse(wrong, f"is out of range: it must be a whole number, from 0 up{hint}")
         return values.astype(np.int64)
 
+    @cached_property
+    def says_unknown(self) -> Bools:
+        codes, texts = self.distinct
+        return np.array([text.lower() == "unknown" for text in texts], np.bool_)[codes]
+
     def flags(self) -> Bools:
-        self.refuse(np.isnan(self.truths), "is none of true, false, yes, no, 1, 0")
-        return self.truths.astype(np.bool_)
+        self.refuse(
+            np.isnan(self.truths) & ~self.says_unknown, "is none of true, false, yes, no, 1, 0"
+        )
+        return self.truths == 1
 
     def groups(self) -> Ints:
         """A number for each label, in their order of appearance."""

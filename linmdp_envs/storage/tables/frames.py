@@ -8,9 +8,10 @@ import pandas as pd
 
 from linmdp_envs.storage import episodes
 from linmdp_envs.storage.rows import Rows
+from linmdp_envs.transitions import Outcome
 
 
-def to_frame(rows: Rows) -> pd.DataFrame:
+def to_frame(rows: Rows, one_flag: bool) -> pd.DataFrame:
     data = rows.tuples
     arrays: dict[str, Any] = {
         "episode": rows.episode,
@@ -19,8 +20,7 @@ def to_frame(rows: Rows) -> pd.DataFrame:
         "action": data.action,
         "reward": data.reward,
         "next_state": data.next_state,
-        "terminated": episodes.gymnasium_terminations(data),
-        "truncated": None if rows.stationary else data.truncated,
+        **_flags(rows, one_flag),
         "propensity": rows.propensity,
         "observation": rows.observation,
         "next_observation": rows.next_observation,
@@ -38,9 +38,22 @@ def to_frame(rows: Rows) -> pd.DataFrame:
             flat = array.reshape(len(array), math.prod(array.shape[1:]))
             columns |= {f"{name}_{index}": entry for index, entry in enumerate(flat.T)}
     frame = pd.DataFrame(columns)
-    for name in columns if rows.lacks_next.any() else ():
+    for name in columns if data.lacks_next.any() else ():
         if not name.startswith("next_state"):
             continue
         whole = frame[name].dtype == np.int64
-        frame[name] = (frame[name].astype("Int64") if whole else frame[name]).mask(rows.lacks_next)
+        frame[name] = (frame[name].astype("Int64") if whole else frame[name]).mask(data.lacks_next)
     return frame
+
+
+def _flags(rows: Rows, one_flag: bool) -> dict[str, Any]:
+    data = rows.tuples
+    terminated: Any = data.ended(None)
+    if (unknown := data.outcome == Outcome.UNKNOWN).any():
+        if rows.episode is not None:
+            unflagged = Outcome.UNKNOWN * episodes.last_rows(rows.episode)
+            if np.array_equal(data.outcome, unflagged):
+                return {}
+        terminated = np.where(unknown, "unknown", terminated.astype(object))
+    truncated = None if one_flag else data.outcome == Outcome.TIMED_OUT
+    return {"terminated": terminated, "truncated": truncated}

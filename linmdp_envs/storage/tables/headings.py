@@ -11,6 +11,7 @@ from linmdp_envs import checks
 _VECTORS = ("state", "next_state", "observation", "next_observation")
 _NAMES = ("episode", "step", "action", "reward", "terminated", "truncated", "propensity", *_VECTORS)
 _LIKE_REWARD = ("rewards", "rew", "r")
+_LIKE_TERMINATED = ("done", "dones", "terminal", "terminals", "isterminal", "terminations")
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,10 @@ class Layout:
         for at in self.unused:
             if self.lacks("reward") and _key(self.headings[at]) in _LIKE_REWARD:
                 raise self.question("reward", at)
+            # Only episodes show where rows stop, so without them an ending would be lost unseen.
+            unseen = self.lacks("terminated") and "episode" not in self.found
+            if unseen and _key(self.headings[at]) in _LIKE_TERMINATED:
+                raise self.question("terminated", at)
 
 
 def _key(heading: str) -> str:

@@ -14,20 +14,6 @@ _TIME_HEADING = re.compile(r"((event|log|visit|order)[ _]?)?(time|date|datetime|
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}")
 
 
-def could_be_ending(column: Column, order: Ints, episode: Ints | None) -> bool:
-    """Whether it is a flag that is raised somewhere, and never within an episode."""
-    truths = column.truths[order]
-    raised = truths == 1
-    is_flag = bool((~np.isnan(truths) | column.missing[order]).all())
-    last = np.ones(len(order), np.bool_) if episode is None else episodes.last_rows(episode)
-    if (~last).sum() < 2:
-        return is_flag and bool(raised.any()) and not raised[~last].any()
-    # Any mark counts, such as "churned" among empty cells, or 0 in a column called "alive".
-    codes = column.distinct[0][order]
-    usual = codes[~last][0]
-    return bool((codes[~last] == usual).all() and (codes[last] != usual).any())
-
-
 def could_be_step(column: Column, order: Ints, episode: Ints | None) -> bool:
     """Whether it counts steps, and says something that the order of the rows does not."""
     values = column.floats[order]

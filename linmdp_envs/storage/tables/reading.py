@@ -15,7 +15,7 @@ from linmdp_envs.storage.rows import Names, Rows, checked_names, well_formed
 from linmdp_envs.storage.tables import cells, lookalikes
 from linmdp_envs.storage.tables.cells import Column
 from linmdp_envs.storage.tables.headings import Layout
-from linmdp_envs.transitions import Place, Transitions, refuse
+from linmdp_envs.transitions import Outcome, Place, Transitions, refuse
 
 
 class _Table:
@@ -76,7 +76,6 @@ def read(
     episode = _episodes(table, rows.tuples, cut)
     order = np.arange(len(rows)) if episode is None else np.lexsort((rows.tuples.step, episode))
     rows, cut = replace(rows, episode=episode)[order], cut[order]
-    table.ask("terminated", lookalikes.could_be_ending, order, rows.episode)
     table.ask("step", lookalikes.could_be_step, order, rows.episode)
 
     def place(row: int) -> str:
@@ -91,8 +90,8 @@ def read(
             )
         rows = rows.with_tuples(step=episodes.positions(rows.episode))
     elif "step" not in table:
-        rows = replace(rows, stationary=True).with_tuples(truncated=np.zeros_like(cut))
-    elif episode is None and not rows.tuples.step.any() and not rows.tuples.terminated.all():
+        rows = replace(rows, stationary=True)
+    elif episode is None and not rows.tuples.step.any() and not rows.tuples.ended(None).all():
         warnings.warn(
             "every row has step 0, so agents learn nothing of later steps; if the rows hold at "
             "any step, pass columns={'step': None}",
@@ -101,7 +100,7 @@ def read(
     if episode is not None:
         rows = _with_successors(rows, episode[order])
         _check_episodes(rows, episode[order], place)
-    return well_formed(_with_endings(rows, table, cut, place), place), place
+    return well_formed(_with_endings(rows, table, cut, order, place), place), place
 
 
 def _as_written(
@@ -117,13 +116,13 @@ def _as_written(
     )
     step, ended = _steps(table, first_step), table.flags("terminated")
     return Rows(
-        Transitions(step, state, action, reward, next_state, ended),
+        Transitions(step, state, action, reward, next_state, ended, has_next=has_next),
         propensity=table["propensity"].numbers() if "propensity" in table else None,
-        has_next=has_next,
         observation=before,
         next_observation=after,
         state_names=states,
         action_names=actions,
+        one_flag="truncated" not in table,
         numbering_is_arbitrary=(states, actions) != (state_names, action_names),
     )
 
@@ -174,25 +173,22 @@ def _episodes(table: _Table, data: Transitions, cut: Bools) -> Ints | None:
             "of episodes or of next states with columns={'episode': ...} or {'next_state': ...}",
         )
         return episodes.numbered(data.step == 0)
-    if not (ends := data.terminated | cut).any():
+    if not (ends := data.ended(None) | cut).any():
         raise ValueError(
             "it has no column 'next_state', nor 'episode', 'step' or endings to imply it; name one "
             "with columns={'episode': ...} or the like"
         )
-    episode = episodes.numbered(np.append(True, ends[:-1]))
-    for name in ("terminated", "truncated"):
-        table.ask(name, lookalikes.could_be_ending, np.arange(len(table)), None)
-    return episode
+    return episodes.numbered(np.append(True, ends[:-1]))
 
 
 def _with_successors(rows: Rows, episode: Ints) -> Rows:
     """A missing next state is the state of the episode's next step, if that was logged."""
     data = rows.tuples
     followed = ~episodes.last_rows(episode) & (np.roll(data.step, -1) == data.step + 1)
-    implied = np.flatnonzero(rows.lacks_next & followed)
+    implied = np.flatnonzero(data.lacks_next & followed)
     next_state = data.next_state.copy()
     next_state[implied] = data.state[implied + 1]
-    return replace(rows, has_next=~rows.lacks_next | followed).with_tuples(next_state=next_state)
+    return rows.with_tuples(next_state=next_state, has_next=~data.lacks_next | followed)
 
 
 def _check_episodes(rows: Rows, episode: Ints, place: Place) -> None:
@@ -212,7 +208,7 @@ def _check_episodes(rows: Rows, episode: Ints, place: Place) -> None:
         place,
     )
     refuse(
-        inside & np.roll(data.terminated, 1),
+        inside & np.roll(data.ended(None), 1),
         "terminated",
         lambda row: f"its episode already ended in {place(row - 1)}",
         place,
@@ -225,22 +221,20 @@ def _check_episodes(rows: Rows, episode: Ints, place: Place) -> None:
     )
 
 
-def _with_endings(rows: Rows, table: _Table, cut: Bools, place: Place) -> Rows:
-    """A row with no next state has no next value either. `truncated` tells if it truly ended."""
-    data, lacking = rows.tuples, rows.lacks_next
-    if "truncated" in table and not rows.stationary:
-        ended, by_clock = episodes.from_gymnasium_flags(data.step, data.terminated, cut)
-        rows = rows.with_tuples(terminated=ended, truncated=by_clock)
-    if not lacking.any():
-        return replace(rows, has_next=None)
-    if rows.episode is not None:
-        may_lack = episodes.last_rows(rows.episode)
+def _with_endings(rows: Rows, table: _Table, cut: Bools, order: Ints, place: Place) -> Rows:
+    """What the flags say of each row. Without them, it is unknown why an episode stops."""
+    data, lacking = rows.tuples, rows.tuples.lacks_next
+    outcome, ended = data.outcome, data.ended(None)
+    last = np.zeros_like(cut) if rows.episode is None else episodes.last_rows(rows.episode)
+    if "truncated" in table:
+        outcome = episodes.from_gymnasium_flags(data.step, ended, cut & (not rows.stationary))
+    if "terminated" in table:
+        unknown = table["terminated"].says_unknown[order]
+    elif "truncated" in table:  # An episode that has no next state, and was not cut off, ended.
+        outcome[last & ~cut & lacking], unknown = Outcome.ENDED, last & ~cut & ~lacking
     else:
-        may_lack = data.terminated if rows.stationary else data.terminated | cut
-    cause = "the value is missing, and no later row of an episode gives it"
-    refuse(lacking & ~may_lack, "next_state", lambda _: cause, place)
-    truncated = rows.tuples.truncated
-    if "terminated" in table or "truncated" in table:
-        went_on = lacking & ~data.terminated & ("terminated" in table or cut)
-        truncated = went_on if truncated is None else truncated | went_on
-    return rows.with_tuples(terminated=rows.tuples.terminated | lacking, truncated=truncated)
+        unknown = last
+    if rows.episode is None:
+        cause = "the value is missing, and no later row of an episode gives it"
+        refuse(lacking & ~(ended | cut | unknown), "next_state", lambda _: cause, place)
+    return rows.with_tuples(outcome=np.where(unknown, Outcome.UNKNOWN, outcome))
