@@ -26,16 +26,6 @@ class Available(Immutable, ABC):
     def __call__(self, h: int, states: States) -> Bools:
         """(n, A): whether each action is allowed at step h, in each of n states."""
 
-    def check(self, tuples: Transitions, action_names: Sequence[str] | None = None) -> None:
-        """Refuse a log that takes an action which is not allowed."""
-        for h, part in tuples.by_step():
-            if not (taken := self(h, part.state)[np.arange(len(part)), part.action]).all():
-                state, action = part.state[taken.argmin()], part.action[taken.argmin()]
-                raise ValueError(
-                    f"the log takes action {action_names[action] if action_names else action} at "
-                    f"step {h} in state {state}, but `available` does not allow it there"
-                )
-
 
 class AvailableTable(Available):
     table: Bools

@@ -5,10 +5,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from linmdp_envs.arrays import Bools, Floats, Ints
+from linmdp_envs.arrays import Floats, Ints
 from linmdp_envs.compiled import compiled, compiled_in_place
+from linmdp_envs.transitions import Outcome, Outcomes
 
 Guide: TypeAlias = NDArray[np.int32]
+_CONTINUES, _TIMED_OUT = Outcome.CONTINUES, Outcome.TIMED_OUT
 _ALMOST_ONE = 1 - 2.0**-53
 #: Episodes advance together in blocks whose rows stay in the cache.
 _BLOCK = 256
@@ -121,7 +123,7 @@ def episodes(
     action: Ints,
     reward: Floats,
     arrived: Ints,
-    ended: Bools,
+    outcome: Outcomes,
 ) -> None:
     """Fill the last six arrays, which are the columns of `Transitions`."""
     law, (n_episodes, horizon) = (branches, targets, left, cumulative, guide), action_uniforms.shape
@@ -132,7 +134,8 @@ def episodes(
                 s = arrived[row - 1] if h else np.searchsorted(starts, uniforms[i, 0], "right")
                 a = draw(policies[played[i], h, s], action_uniforms[i, h])
                 step[row], state[row], action[row] = h, s, a
-                reward[row], ended[row] = rewards[_row(rewards, h), s, a], h == horizon - 1
+                reward[row] = rewards[_row(rewards, h), s, a]
+                outcome[row] = _TIMED_OUT if h == horizon - 1 else _CONTINUES
                 arrived[row] = next_state(*law, h, s, a, uniforms[i, 1 + h])
 
 

@@ -65,10 +65,11 @@ class Simulator:
             policy, played = policy[None], np.zeros(len(uniforms), np.int64)
         size, empty = action_uniforms.size, np.empty
         step, state, action = empty(size, np.int64), empty(size, np.int64), empty(size, np.int64)
-        columns = step, state, action, empty(size), empty(size, np.int64), empty(size, np.bool_)
+        columns = step, state, action, empty(size), empty(size, np.int64)
+        outcome = empty(size, np.int8)
         model = (*self._law, self._rewards, self._starts)
-        kernels.episodes(*model, policy, played, uniforms, action_uniforms, *columns)
-        return Transitions(*columns)
+        kernels.episodes(*model, policy, played, uniforms, action_uniforms, *columns, outcome)
+        return Transitions(*columns, outcome=outcome)
 
     def value(self, policy: Floats) -> float:
         """The exact value of an (H, S, A) policy under the model's own reward."""

@@ -7,6 +7,8 @@ import pytest
 import linmdp_agents as la
 import linmdp_envs as le
 from benchmarks import plane_lock
+from linmdp_agents.least_squares import bounds_of_range, linear_fit
+from linmdp_envs.features.given import as_features
 from reference import model
 from stand_ins import LINEAR
 
@@ -88,3 +90,41 @@ def test_a_function_that_cannot_express_a_constant_is_not_biased_by_the_lowest_r
 
     policy = la.run(la.HyQ(ridge=1e-9), Slope(), 30, features=lambda x: [x], horizon=1).policy
     assert policy.q(0, [[1.0], [3.0]]).ravel() == pytest.approx([10, 30])
+
+
+FORMULAS = {
+    "a column": lambda x, dose: [1, x],
+    "a square": lambda x, dose: [1, x, x**2],
+    "categories for an intercept": lambda x, dose: [dose < 0, dose >= 0, x],
+    "an interaction": lambda x, dose: [1, dose, x, x * dose],
+}
+
+
+@pytest.mark.parametrize(
+    ("formula", "origin", "spread"),
+    [
+        *((name, 7.4, 0.1) for name in FORMULAS),
+        ("a column", 1.7e9, 86_400),
+        ("an interaction", 2020, 3),
+        ("categories for an intercept", -2020, 3),
+    ],
+)
+@pytest.mark.parametrize("numbered", [False, True])
+def test_a_column_far_from_zero_is_fitted_as_by_least_squares(formula, origin, spread, numbered):
+    rng, n = np.random.default_rng(0), 600
+    centred, action = rng.uniform(-1, 1, (n, 2)), rng.integers(2, size=n)
+    reward = (2 * action - 1) * (np.array([FORMULAS[formula](*x)[-1] for x in centred]) - 0.1)
+    states = centred * [spread, 1] + [origin, 0]
+
+    def features(state):
+        return np.kron(np.eye(2), FORMULAS[formula](*state))
+
+    if numbered:
+        states, given = np.arange(n), np.array([features(x) for x in states])
+    else:
+        given = features
+    zeros = np.zeros(n, int)
+    fit = linear_fit(as_features(given, 1, 2, states[:1]), ridge=0.01)
+    fit.add(le.Transitions(zeros, states, action, reward, states, zeros == 0))
+    q = fit.sweep(bounds_of_range((-1, 1), 1)).q(0, states)
+    assert np.abs(q[np.arange(n), action] - reward).max() < 0.02

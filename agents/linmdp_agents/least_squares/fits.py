@@ -12,7 +12,7 @@ from linmdp_agents.least_squares.points import Points, WeightedPoints, row_block
 from linmdp_agents.least_squares.regression import Regressor, Target
 from linmdp_agents.least_squares.ridge import Ridge
 from linmdp_agents.least_squares.sweep import Fit, LinearFit
-from linmdp_envs import Features, Transitions
+from linmdp_envs import Features, Outcome, Transitions
 from linmdp_envs.arrays import Floats
 
 _Part = tuple[int, Transitions, Floats | None]
@@ -28,7 +28,7 @@ class StepwiseFit(Fit):
         self.regressors = regressors
 
     def _add(self, tuples: Transitions, offline: bool, weights: Floats | None) -> None:
-        if weights is not None:
+        if weights is not tuples.weight:
             raise ValueError("weights need the linear function class")
         for h, part, _ in _by_step(self, tuples, None):
             self.regressors[h].add(part, offline)
@@ -106,7 +106,7 @@ def _by_step(
         if not len(part := tuples[rows]):
             continue
         if h == horizon - 1 and not shared:
-            part = replace(part, terminated=np.ones(len(part), np.bool_))
+            part = replace(part, outcome=np.full(len(part), Outcome.TIMED_OUT))
         for block in row_blocks(len(part), fit.features):
             fit.survey.see(h, part.state[block])
         yield h, part, None if weights is None else weights[rows]

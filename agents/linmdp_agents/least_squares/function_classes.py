@@ -29,14 +29,13 @@ class SklearnClass:
     def regressor(
         self, features: Features, h: int, balanced: bool, rng: np.random.Generator
     ) -> "_SklearnStep":
-        return _SklearnStep(self.estimator, Samples(features, h, balanced), balanced, rng)
+        return _SklearnStep(self.estimator, Samples(features, h, balanced), rng)
 
 
 @dataclass
 class _SklearnStep:
     estimator: SklearnRegressor
     samples: Samples
-    balanced: bool
     rng: np.random.Generator
 
     def add(self, tuples: Transitions, offline: bool) -> None:
@@ -48,7 +47,8 @@ class _SklearnStep:
             return _SklearnEstimate(None)
         model = self._fresh_model()
         inputs = samples.points.phi[np.arange(len(samples)), samples.actions]
-        options = {"sample_weight": samples.weights()} if self.balanced else {}
+        weights = samples.weights()
+        options = {"sample_weight": weights} if (weights != 1).any() else {}
         model.fit(inputs, samples.targets(target), **options)
         return _SklearnEstimate(model)
 

@@ -65,7 +65,7 @@ class Samples:
         self.points = Points(features, h, nothing)
         self.actions = nothing
         self._successors = Points(features, h + 1, nothing)
-        self._rewards = np.zeros(0)
+        self._rewards = self._weights = np.zeros(0)
         self._going_on = self._offline = np.zeros(0, np.bool_)
         self._balanced = balanced
 
@@ -78,6 +78,8 @@ class Samples:
         self.actions = np.concatenate([self.actions, tuples.action])
         self._successors = self._successors.extended(tuples.next_state[~tuples.terminated])
         self._rewards = np.concatenate([self._rewards, rewards])
+        weights = np.ones(len(tuples)) if tuples.weight is None else tuples.weight
+        self._weights = np.concatenate([self._weights, weights])
         self._going_on = np.concatenate([self._going_on, ~tuples.terminated])
         self._offline = np.concatenate([self._offline, np.full(len(tuples), offline)])
 
@@ -88,7 +90,7 @@ class Samples:
         return values
 
     def weights(self) -> Floats:
-        """(n,), with mean 1."""
+        """(n,): those of censoring, times those of the sources."""
         n_offline = int(self._offline.sum())
         offline, online = source_weights(n_offline, len(self) - n_offline, self._balanced)
-        return np.where(self._offline, offline, online)
+        return self._weights * np.where(self._offline, offline, online)

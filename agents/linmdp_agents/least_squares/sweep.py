@@ -23,7 +23,7 @@ from linmdp_agents.least_squares.policies import FittedPolicy
 from linmdp_agents.least_squares.regression import StateFunction, Target
 from linmdp_agents.least_squares.ridge import LinearEstimate
 from linmdp_agents.least_squares.survey import Survey
-from linmdp_envs import Features, Policy, Transitions, checks
+from linmdp_envs import Features, Outcome, Policy, Transitions, checks
 from linmdp_envs.arrays import Floats
 
 
@@ -58,6 +58,8 @@ class Fit(ABC):
             weights = checks.finite_array("weights", weights, N=len(tuples))
             if (weights < 0).any():
                 raise ValueError(f"weights cannot be negative, got {weights.min():g}")
+        if tuples.weight is not None:
+            weights = tuples.weight if weights is None else weights * tuples.weight
         if self.stationary:
             tuples = without_clock(tuples, self.features.horizon)
         self._add(tuples, offline, weights)
@@ -180,8 +182,7 @@ def acting(states: WeightedPoints, policy: Policy) -> WeightedPoints:
 
 def without_clock(tuples: Transitions, horizon: int) -> Transitions:
     """The tuples as any step sees them: an episode that only ran out of time goes on."""
-    timed_out = tuples.step == horizon - 1 if tuples.truncated is None else tuples.truncated
-    return replace(tuples, terminated=tuples.terminated & ~timed_out, truncated=None)
+    return replace(tuples, outcome=Outcome.ENDED * tuples.ended(horizon))
 
 
 def _value(q: StepFunction, backup: Backup, low: float, high: float, points: Points) -> Floats:

@@ -68,5 +68,6 @@ class VarianceWeightedFit(Fit):
         for tuples in self._data:
             mine = tuples if self.stationary else tuples[tuples.step == h]
             mine = replace(mine, step=np.full_like(mine.step, h))
-            regression.add(mine, False, 1 / at_tuples(variance, features, mine).clip(floor))
+            counts = 1.0 if mine.weight is None else mine.weight
+            regression.add(mine, False, counts / at_tuples(variance, features, mine).clip(floor))
         return LinearEstimate(regression.weights(target), regression.gram)

@@ -3,15 +3,26 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from linmdp_agents.least_squares import FittedPolicy
 from linmdp_agents.loop.task import Task
-from linmdp_envs import Mixture, TabularPolicy
+from linmdp_envs import Features, Mixture, TabularPolicy
 from linmdp_envs.arrays import Floats, Ints, States, frozen
-from linmdp_envs.policies import PolicyLike, action_probabilities, tabulate
+from linmdp_envs.available import Available, ShownMasks, among
+from linmdp_envs.domain import Domain
+from linmdp_envs.policies import (
+    BasePolicy,
+    PolicyLike,
+    action_probabilities,
+    as_policy,
+    is_policy,
+    tabulate,
+)
 
 #: An honest agent is stopped with a chance below exp(-this) per deployment, however long it plays.
 _LOG_ODDS = 30.0
@@ -20,18 +31,18 @@ _PRIOR_ACTIONS = 20.0
 
 
 class Conformance:
-    """A likelihood-ratio test of one deployment's `tables` (M, H, S, A) against the actions seen.
+    """A likelihood-ratio test of one deployment's policy against the actions seen.
 
     The rival forecast is the frequency of actions so far. If the announcement is true, the ratio is
     a martingale, so Ville's inequality bounds the chance that it ever grows large.
     """
 
-    def __init__(self, tables: Floats) -> None:
-        self._tables, self._log_ratio = tables, 0.0
+    def __init__(self) -> None:
+        self._log_ratio = 0.0
         self._counts: Counter[tuple[int, ...]] = Counter()
 
-    def check(self, h: int, state: int, action: int) -> None:
-        chances = self._tables[:, h, state, action].tolist()
+    def check(self, h: int, state: int, action: int, chances: list[float]) -> None:
+        """`chances` are those that the members of the policy give to this action."""
         if not any(chances):
             raise _misannounced(f"never takes action {action} at step {h} in state {state}")
         if len(chances) == 1:  # Which member of a mixture plays is the agent's own secret.
@@ -54,7 +65,7 @@ class Deployment:
     """The members of a policy, tabulated once if at all, so that they are scored as they play."""
 
     def __init__(self, policy: PolicyLike, task: Task, as_tables: bool) -> None:
-        self.n_actions = task.features.n_actions
+        self.n_actions, self._available = task.features.n_actions, task.features.available
         self.members: Sequence[Any] = [policy]
         self.weights: Sequence[float] = (1.0,)
         if isinstance(policy, Mixture):
@@ -75,10 +86,19 @@ class Deployment:
                 self.tables = frozen(np.stack([tabulate(m, shape) for m in self.members]))
             else:
                 self.tables = tabulate(self.members[0], shape)[None]
+            if self._available and task.known:
+                self.tables = frozen(among(self.tables, self._available.table))
 
     @cached_property
-    def conformance(self) -> Conformance | None:
-        return None if self.tables is None else Conformance(self.tables)
+    def _conformance(self) -> Conformance:
+        return Conformance()
+
+    def check(self, h: int, state: int, action: int) -> None:
+        """Stop an agent whose actions clearly follow another policy, if this one is tabulated."""
+        if self.tables is not None:
+            allowed = self._available(h, np.array([state])) if self._available else None
+            chances = among(self.tables[:, h, state], allowed)[:, action]
+            self._conformance.check(h, state, action, chances.tolist())
 
     def draw_members(self, episodes: int, rng: np.random.Generator) -> Ints:
         if len(self.members) == 1:
@@ -86,11 +106,37 @@ class Deployment:
         return rng.choice(len(self.members), episodes, p=self.weights)
 
     def probabilities(self, member: int, h: int, states: States) -> Floats:
-        if self.tables is not None:
-            rows: Floats = self.tables[member, h, states]
-            return rows
-        return action_probabilities(self.members[member], h, states, self.n_actions)
+        """(n, A): the chance of each action, given that it is allowed."""
+        if self.tables is None:
+            rows = action_probabilities(self.members[member], h, states, self.n_actions)
+        else:
+            rows = self.tables[member, h, states]
+        return among(rows, self._available(h, states)) if self._available else rows
+
+
+def allowed_only(policy: PolicyLike, features: Features) -> PolicyLike:
+    """The policy as the loop plays it: conditioned on the actions that the features allow."""
+    if (available := features.available) is None:
+        return policy
+    if isinstance(policy, Mixture):
+        return Mixture([allowed_only(x, features) for x in policy.policies], policy.weights)
+    if isinstance(policy, FittedPolicy) and policy.features.available is available:
+        return policy
+    if features.n_states and not isinstance(available, ShownMasks):
+        return TabularPolicy(among(tabulate(policy, features.shape), available.table))
+    domain = Domain(features.horizon, features.n_states, features.n_actions)
+    return _AllowedOnly(as_policy(policy, domain), available).labelled(domain=domain)
+
+
+@dataclass(frozen=True, eq=False)
+class _AllowedOnly(BasePolicy):
+    policy: BasePolicy
+    available: Available
+
+    def probabilities(self, h: int, observations: States) -> Floats:
+        allowed = self.available(h, np.asarray(observations))
+        return among(self.policy.probabilities(h, observations), allowed)
 
 
 def _is_table(policy: PolicyLike) -> bool:
-    return isinstance(policy, TabularPolicy) or not hasattr(policy, "probabilities")
+    return isinstance(policy, TabularPolicy) or not is_policy(policy)

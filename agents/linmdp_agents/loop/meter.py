@@ -15,7 +15,7 @@ from linmdp_agents.loop.rewards import KnownRange, RewardRange
 from linmdp_agents.loop.scoring import Scorer
 from linmdp_agents.loop.task import Task
 from linmdp_envs import Transitions
-from linmdp_envs.arrays import Floats, Ints
+from linmdp_envs.arrays import Bools, Floats, Ints
 from linmdp_envs.environments.env import checked_action
 from linmdp_envs.environments.wrapping import is_bare
 from linmdp_envs.policies import PolicyLike
@@ -99,6 +99,30 @@ class Meter:
             self._awaiting_first_step = True
         return self._gym_player.state
 
+    def allowed_now(self) -> Bools:
+        """(A,): the actions that are allowed in the episode that the agent is stepping through."""
+        features, player = self.task.features, self._gym_player
+        if features.available is None or not (self._awaiting_first_step or self._bound):
+            return np.ones(features.n_actions, np.bool_)
+        allowed: Bools = features.available(player.h, np.array([player.state]))[0]
+        return allowed
+
+    def allowed_instead(self, action: Any) -> Any:
+        """An allowed action as it is, and for another a draw from the policy's allowed ones.
+
+        What is played is then the announced policy given that its action is allowed, as is scored.
+        """
+        features, deployment = self.task.features, self._bound or self._deployment
+        if not (features.available and deployment):
+            return action
+        if self.allowed_now()[checked_action(action, features.n_actions)]:
+            return action
+        if len(deployment.members) > 1:
+            raise ValueError(f"action {action} is not allowed now: see loop.env.action_masks()")
+        player = self._gym_player
+        chances = deployment.probabilities(0, player.h, np.array([player.state]))[0]
+        return int(self.rng.choice(len(chances), p=chances))
+
     def step(self, action: Any) -> tuple[Any, float, bool]:
         """The next state, the reward, and whether the episode is over."""
         action = checked_action(action, self.task.features.n_actions)
@@ -107,8 +131,7 @@ class Meter:
             self._bound, self._awaiting_first_step = self._charge(1), False
         if self._bound is None:
             raise ValueError("step was called before an episode or after its end: call reset first")
-        if self._bound.conformance:
-            self._bound.conformance.check(player.h, player.state, action)
+        self._bound.check(player.h, player.state, action)
         reward, ended = player.step(action)
         if ended:
             self._bound = None

@@ -10,15 +10,15 @@ from linmdp_agents.least_squares.bounds import Bounds
 from linmdp_agents.loop.deployment import Deployment
 from linmdp_agents.loop.interface import Loop, SideBySide
 from linmdp_agents.loop.meter import HoldsMeter, Meter
-from linmdp_envs import LinearMDPEnv, Transitions, checks
-from linmdp_envs.arrays import Floats, Ints, States
+from linmdp_envs import LinearMDPEnv, Outcome, Transitions, checks
+from linmdp_envs.arrays import Bools, Floats, Ints, States
 from linmdp_envs.environments.env import features_at
 from linmdp_envs.environments.vector import LinearVectorEnv
 from linmdp_envs.policies import PolicyLike
 
 
 class MeteredEnv(HoldsMeter, gym.Env[Any, int]):
-    """Every ending is `terminated`, and info is empty."""
+    """Every ending is `terminated`. Info is empty, unless only some actions are allowed."""
 
     def __init__(self, meter: Meter, rng: np.random.Generator) -> None:
         self._meter, self._shows_step = meter, meter.task.shows_step
@@ -34,12 +34,22 @@ class MeteredEnv(HoldsMeter, gym.Env[Any, int]):
         """Begin an episode. The run's own seed, not this one, decides what happens in it."""
         super().reset(seed=seed)
         state, self._h = self._meter.reset(), 0
-        return self._observation(state), {}
+        return self._observation(state), self._info()
 
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        action = self._meter.allowed_instead(action)
         state, reward, ended = self._meter.step(action)
         self._h += 1
-        return self._observation(state), reward, ended, False, {}
+        return self._observation(state), reward, ended, False, self._info(action=action)
+
+    def action_masks(self) -> Bools:
+        """(A,): the actions that are allowed now."""
+        return self._meter.allowed_now()
+
+    def _info(self, **more: int) -> dict[str, Any]:
+        if self.feature_map.available is None:
+            return {}
+        return {"action_mask": self.action_masks().astype(np.int8), **more}
 
     def features(self, observation: Any) -> Floats:
         """(A, d): the features of an observation of the current step."""
@@ -68,7 +78,7 @@ class _SingleVector(HoldsMeter):
     def step(self, actions: Ints) -> tuple[States, Floats, bool]:
         if np.shape(actions) != (1,):
             raise ValueError(f"actions must have shape (num_envs,) = (1,), got {actions!r}")
-        state, reward, ended = self._meter.step(actions[0])
+        state, reward, ended = self._meter.step(self._meter.allowed_instead(actions[0]))
         return np.array([state]), np.array([reward]), ended
 
 
@@ -121,13 +131,13 @@ class _SimulatedVector(_SingleVector):
         Copies may share random numbers, as in SB3's epsilon-greedy play. Each still follows the
         policy, yet together they would fail a test that takes them to be independent.
         """
-        if deployment.tables is None or deployment.conformance is None:
+        if deployment.tables is None:
             return
         h, states = len(self._actions), self._states[-1]
         is_possible = deployment.tables[:, h, states, actions].any(axis=0)
         copy = self._checks_made % self.num_envs if is_possible.all() else is_possible.argmin()
         self._checks_made += 1
-        deployment.conformance.check(h, int(states[copy]), int(actions[copy]))
+        deployment.check(h, int(states[copy]), int(actions[copy]))
 
     def _episodes(self) -> Transitions:
         horizon = len(self._actions)
@@ -136,7 +146,14 @@ class _SimulatedVector(_SingleVector):
         states, actions, rewards, next_states = (
             np.stack(column, axis=1).reshape(len(step), *column[0].shape[1:]) for column in columns
         )
-        return Transitions(step, states, actions, rewards, next_states, step == horizon - 1)
+        return Transitions(
+            step,
+            states,
+            actions,
+            rewards,
+            next_states,
+            outcome=Outcome.TIMED_OUT * (step == horizon - 1),
+        )
 
 
 class MeteredLoop(HoldsMeter, Loop):

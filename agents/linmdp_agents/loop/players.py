@@ -4,15 +4,15 @@ Both use random numbers in the same order, so a wrapper that only watches change
 (unless rewards or observations are noisy).
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from linmdp_agents.loop.deployment import Deployment
-from linmdp_agents.loop.task import Task, first_observation
-from linmdp_envs import LinearMDP, Transitions, checks
+from linmdp_agents.loop.task import Task, mask_of, started
+from linmdp_envs import LinearMDP, Outcome, Transitions, checks
 from linmdp_envs.arrays import Floats, Ints, States
+from linmdp_envs.available import ShownMasks
 from linmdp_envs.environments.audit import Audit
 from linmdp_envs.environments.wrapping import KnownEnv
 from linmdp_envs.models.kernels import draw, draw_each
@@ -27,6 +27,8 @@ class GymPlayer:
         self._audit = Audit(task.env, task.known) if task.known else None
         self._rows: list[tuple[Any, ...]] = []
         self.state: Any = None
+        available = task.features.available
+        self._masks = available if isinstance(available, ShownMasks) else None
         # Many environments say `terminated` when time is up. One that once did not is believed.
         self._terminated_is_trusted = False
 
@@ -35,21 +37,23 @@ class GymPlayer:
         return len(self._rows)
 
     def reset(self) -> None:
-        observation = first_observation(self._env, self._seed)
+        observation, info = started(self._env, self._seed)
         self._seed, self._rows = None, []
         if self._audit:
             self._audit.reset(observation)
         self.state = self._task.state_of(observation)
+        if self._masks:
+            self._masks.note(self.state, mask_of(self._env, info))
 
     def step(self, action: int) -> tuple[float, bool]:
         """The reward, and whether the episode is over."""
         h = self.h
-        if len(outcome := self._env.step(action)) != 5:
+        if len(step := self._env.step(action + self._task.first_action)) != 5:
             raise ValueError(
                 "env.step must return (observation, reward, terminated, truncated, info), as in "
-                f"Gymnasium; got {len(outcome)} values"
+                f"Gymnasium; got {len(step)} values"
             )
-        observation, paid, terminated, truncated, _ = outcome
+        observation, paid, terminated, truncated, info = step
         # A reward computed from a Box observation is often an array of one number.
         reward = checks.number("a reward", np.asarray(paid, np.float64).squeeze()[()])
         ended = bool(terminated or truncated)
@@ -59,13 +63,18 @@ class GymPlayer:
             self._terminated_is_trusted |= bool(truncated or not terminated)
             terminated, ended = terminated and self._terminated_is_trusted, True
         state, self.state = self.state, self._task.state_of(observation)
-        self._rows.append((h, state, action, reward, self.state, ended, ended and not terminated))
+        if self._masks and np.any(mask := mask_of(self._env, info)) | (not ended):
+            self._masks.note(self.state, mask)
+        outcome = Outcome.TIMED_OUT if ended else Outcome.CONTINUES
+        # A model says `terminated` only when its time is up.
+        outcome = Outcome.ENDED if terminated and not self._task.known else outcome
+        self._rows.append((h, state, action, reward, self.state, outcome))
         return reward, ended
 
     def episode(self) -> Transitions:
         """The steps since the latest reset."""
-        episode = Transitions(*map(np.array, zip(*self._rows, strict=True)))
-        return replace(episode, truncated=None) if self._task.known else episode
+        *columns, outcome = map(np.array, zip(*self._rows, strict=True))
+        return Transitions(*columns, outcome=outcome)
 
     def play(self, deployment: Deployment, played: Ints, action_uniforms: Floats) -> Transitions:
         episodes = []
@@ -127,7 +136,7 @@ class BatchPlayer:
             actions.T.ravel(),
             rewards.ravel(),
             np.stack(shown[1:], axis=1).reshape(shape),
-            step == horizon - 1,
+            outcome=Outcome.TIMED_OUT * (step == horizon - 1),
         )
 
     def _show(self, h: int, states: States) -> States:

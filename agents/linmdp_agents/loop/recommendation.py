@@ -10,8 +10,7 @@ from linmdp_agents.least_squares.functions import Linear, RewardFunction, Reward
 from linmdp_agents.loop.interface import Planner, RewardFreeAgent
 from linmdp_agents.loop.logs import Log
 from linmdp_agents.loop.meter import Meter
-from linmdp_envs import ContinuousMDP, LinearMDP
-from linmdp_envs.features import FiniteFeatures
+from linmdp_envs import ContinuousMDP, LinearMDP, Outcome
 from linmdp_envs.policies import PolicyLike
 
 _RIDGE = 1e-3
@@ -50,11 +49,11 @@ def _reward(meter: Meter, log: Log | None) -> RewardLike:
     task, features = meter.task, meter.task.features
     mdp = task.known.mdp if task.known else None
     if isinstance(mdp, ContinuousMDP):
-        return mdp.theta.copy() if features is mdp.feature_map else mdp.rewards
+        return mdp.theta.copy() if task.has_own_features else mdp.rewards
     if isinstance(mdp, LinearMDP) and task.shows_step:
         return mdp.reward_table().copy()
     fitted = _recorded_reward(meter, log)
-    if isinstance(features, FiniteFeatures):
+    if features.n_states:
         return as_table(fitted, features, features.horizon)
     return RewardFunction(fitted, features)
 
@@ -68,8 +67,8 @@ def _recorded_reward(meter: Meter, log: Log | None) -> Linear:
     for tuples in data:
         assert tuples.reward is not None
         least = tuples.reward.min(initial=least)
-        ends = np.ones(len(tuples), np.bool_)  # so that no next state is kept
-        fit.add(replace(tuples, terminated=ends, truncated=~ends))
+        # As endings, the rows keep no next state.
+        fit.add(replace(tuples, outcome=np.full(len(tuples), Outcome.ENDED), weight=None))
     shift = least if fit.survey.spans_constant and np.isfinite(least) else 0.0
     weights = [fit.reward_weights(h, shift) for h in range(features.horizon)]
     return Linear(np.array(weights), np.array([shift]))

@@ -30,10 +30,8 @@ class Record:
             "action": np.empty(0, np.min_scalar_type(features.n_actions)),
             "reward": np.empty(0),
             "next_state": states,
-            "terminated": np.empty(0, np.bool_),
+            "outcome": np.empty(0, np.int8),
         }
-        if task.known is None:
-            self._columns["truncated"] = np.empty(0, np.bool_)
         self.size = self._capacity = 0
 
     def check_memory(self, episodes: int) -> None:

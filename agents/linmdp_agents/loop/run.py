@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from linmdp_agents.loop.deployment import allowed_only
 from linmdp_agents.loop.interface import Agent, RewardFreeAgent, budget_of, traits_of
 from linmdp_agents.loop.logs import Log
 from linmdp_agents.loop.meter import Meter, Watcher
@@ -18,8 +19,8 @@ from linmdp_agents.loop.result import Result
 from linmdp_agents.loop.scoring import Evaluation, ExactScorer, scorer_for
 from linmdp_agents.loop.task import Task, describe_task
 from linmdp_envs import Dataset, Transitions, checks
+from linmdp_envs.available import AvailableLike
 from linmdp_envs.environments.wrapping import Env
-from linmdp_envs.features import FiniteFeatures
 from linmdp_envs.features.given import FeaturesLike
 from linmdp_envs.policies import PolicyLike
 
@@ -36,6 +37,7 @@ def run(
     offline: Dataset | Transitions | None = None,
     *,
     features: FeaturesLike | None = None,
+    available: AvailableLike | None = None,
     horizon: int | None = None,
     reward_range: tuple[float, float] | None = None,
     optimal_value: float | None = None,
@@ -56,6 +58,9 @@ def run(
         offline: A log, for the agents that read one.
         features: A function from an observation to (A, d), a `BatchFeatures`, a feature map or an
             array. By default the model's own, or one-hot on a Discrete space.
+        available: The allowed actions: a mapping from states to their actions, an (S, A) or
+            (H, S, A) array, a function (h, observations) -> (n, A), or "logged". By default those
+            of `info["action_mask"]` or `env.action_masks()`, or else all.
         horizon: The steps of an episode; by default the model's, or the time limit.
         reward_range: That of one step; by default the model's, or that of the rewards seen.
         optimal_value: V*, for estimated regret where there is no model.
@@ -69,6 +74,8 @@ def run(
     """
     traits, name = traits_of(agent), type(agent).__name__
     task = describe_task(env, features, horizon, reward_range, monte_carlo)
+    log = None if offline is None else Log.checked(offline, task, traits)
+    task = task.restricted(available, log.tuples if log else None)
     budget = budget_of(agent, episodes, task.features)
     seed = checks.integer("seed", seed, 0)
     env_seed, *seeds, scoring_seed = np.random.SeedSequence(seed).generate_state(4).tolist()
@@ -76,7 +83,6 @@ def run(
     evaluation = Evaluation(evaluation_episodes, evaluation_env, optimal_value)
     scorer = scorer_for(task, evaluation, scoring_seed)
     every = _score_every(score_every, task, budget)
-    log = None if offline is None else Log.checked(offline, task, traits)
 
     with progress_bar(name, budget, progress) as advance:
         meter = Meter(task, traits, scorer, budget, every, env_seed, action_rng, watch, advance)
@@ -84,7 +90,8 @@ def run(
             meter.rewards.note(log.tuples)
         learnt = agent.learn(MeteredLoop(meter, log.shown_to(traits) if log else None, agent_rng))
         meter.close(name)
-    return _result(meter, recommendation(agent, learnt, meter, log), seed, name)
+    policy = allowed_only(recommendation(agent, learnt, meter, log), task.features)
+    return _result(meter, policy, seed, name)
 
 
 def _score_every(given: int | None, task: Task, budget: int) -> int:
@@ -108,7 +115,7 @@ def _result(meter: Meter, policy: PolicyLike, seed: int, name: str) -> Result:
         reward_given=meter.traits.reward_free,
         log_used=meter.log_used,
         _collect=partial(_dataset, meter.record, task.env, seed, name),
-        _shape=task.features.shape if isinstance(task.features, FiniteFeatures) else None,
+        _shape=task.features.shape if task.n_states else None,
     )
 
 

@@ -73,7 +73,7 @@ class Scorer(Protocol):
 class ExactScorer:
     def __init__(self, task: Task, mdp: LinearMDP) -> None:
         self._task, self._simulator = task, mdp.simulator
-        self.optimal_value = solve(mdp).value
+        self.optimal_value = solve(mdp, available=task.features.available).value
         self._rounding = 1e-14 * mdp.horizon * float(np.abs(mdp.mean_rewards).max())
 
     def played(self, deployment: Deployment) -> float:

@@ -1,7 +1,7 @@
 """What a run knows of its environment before the first episode."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,16 +9,22 @@ import gymnasium as gym
 import numpy as np
 
 from linmdp_agents.loop.rewards import KnownRange, LearntRange, RewardRange
-from linmdp_envs import FeatureObservation, LinearMDP, checks
-from linmdp_envs.environments.wrapping import Env, KnownEnv, clock_of, modelled, wrappers_of
+from linmdp_envs import FeatureObservation, LinearMDP, Transitions, checks
+from linmdp_envs.available import AvailableLike, ShownMasks, as_available
+from linmdp_envs.environments.wrapping import (
+    Env,
+    KnownEnv,
+    clock_of,
+    modelled,
+    suspects,
+    wrappers_of,
+)
 from linmdp_envs.exact.integration import fine_model
 from linmdp_envs.features import (
     BatchFeatures,
     Features,
-    FiniteFeatures,
     FunctionFeatures,
     OneHotFeatures,
-    TableFeatures,
 )
 from linmdp_envs.features.given import FeaturesLike, as_features, tabulated
 from linmdp_envs.features.observations import Codec
@@ -38,11 +44,37 @@ class Task:
     known: KnownEnv | None = None
     #: Whether observations are pairs (h, s), of which transitions hold s alone.
     shows_step: bool = False
+    #: Whether `features` are those of the model, in which its rewards are linear.
+    has_own_features: bool = False
 
-    @cached_property
+    @property
     def n_states(self) -> int | None:
         """S if states are shown by their numbers, and otherwise None."""
-        return self.features.n_states if isinstance(self.features, FiniteFeatures) else None
+        return self.features.n_states
+
+    @cached_property
+    def first_action(self) -> int:
+        """What the environment calls the action that agents call 0."""
+        return int(self.env.action_space.start)  # type: ignore[attr-defined]
+
+    def restricted(self, given: AvailableLike | None, log: Transitions | None) -> "Task":
+        """With the actions that are `given` as available, or else the environment's masks."""
+        features, first = self.features, self.first_action
+        available = as_available(
+            given,
+            horizon=features.horizon,
+            n_actions=features.n_actions,
+            n_states=features.n_states,
+            action_names=[str(first + a) for a in range(features.n_actions)] if first else None,
+            logged=log,
+            observations_of=features.observations_of,
+        )
+        # A model can be solved only over a table of allowed actions that is known in advance.
+        is_solvable = available is None or available.table is not None
+        if available is None and _shows_masks(self.env):
+            available, is_solvable = ShownMasks(features.n_states, features.n_actions), False
+        known = self.known if is_solvable else None
+        return replace(self, features=features.restricted(available), known=known)
 
     @cached_property
     def codec(self) -> Codec:
@@ -64,12 +96,8 @@ class Task:
             return LearntRange(self.reward_range, features.horizon)
         mdp = self.known.mdp
         # Where features are the user's own, what they miss of the rewards is no shift.
-        if (
-            isinstance(mdp, LinearMDP)
-            and isinstance(features, TableFeatures)
-            and features is mdp.feature_map
-        ):
-            steps = max(len(features.table), len(mdp.mean_rewards))
+        if isinstance(mdp, LinearMDP) and self.has_own_features and self.shows_step:
+            steps = len(mdp.mean_rewards) if features.stationary else mdp.horizon
             offsets = features.offsets(mdp.reward_table()[:steps])
             return KnownRange(self.reward_range, features.horizon, offsets)
         return KnownRange(self.reward_range, features.horizon)
@@ -83,8 +111,8 @@ def describe_task(
     monte_carlo: bool,
 ) -> Task:
     core = modelled(env)
-    if not isinstance(env.action_space, gym.spaces.Discrete) or env.action_space.start != 0:
-        raise ValueError(f"env must have discrete actions counted from 0, got {env.action_space}")
+    if not isinstance(env.action_space, gym.spaces.Discrete):
+        raise ValueError(f"env must have discrete actions, got {env.action_space}")
     if reward_range is not None:
         reward_range = checks.interval("reward_range", reward_range)
 
@@ -95,7 +123,7 @@ def describe_task(
 
     if horizon not in (None, core.mdp.horizon):
         raise ValueError(f"horizon is {horizon}, but the model has {core.mdp.horizon} steps")
-    shows_step = isinstance(core.feature_map, FiniteFeatures)
+    shows_step = core.feature_map.n_states is not None
     if features is None:
         feature_map = core.feature_map
     elif shows_step and isinstance(core.mdp, LinearMDP):
@@ -109,10 +137,10 @@ def describe_task(
     else:
         finite = core.mdp if isinstance(core.mdp, LinearMDP) else fine_model(core.mdp)
         reward_range = checked_reward_range(finite.mean_rewards, reward_range)
-    return Task(env, feature_map, reward_range, core, shows_step)
+    return Task(env, feature_map, reward_range, core, shows_step, feature_map is core.feature_map)
 
 
-def first_observation(env: Env, seed: int | None) -> Any:
+def started(env: Env, seed: int | None) -> tuple[Any, Any]:
     """Reset, and name the fault if the environment was written for the older Gym."""
     rule = "env.reset must take `seed` and return (observation, info), as in Gymnasium"
     try:
@@ -123,7 +151,21 @@ def first_observation(env: Env, seed: int | None) -> Any:
         raise ValueError(rule) from error
     if not (isinstance(start, tuple | list) and len(start) == 2):
         raise ValueError(f"{rule}; got {start!r}")
-    return start[0]
+    return start[0], start[1]
+
+
+def mask_of(env: Env, info: Any) -> Any:
+    """The allowed actions, as Gymnasium or sb3-contrib show them, or None."""
+    if isinstance(info, dict) and "action_mask" in info:
+        return info["action_mask"]
+    return env.get_wrapper_attr("action_masks")() if env.has_wrapper_attr("action_masks") else None
+
+
+def _shows_masks(env: Env) -> bool:
+    if env.has_wrapper_attr("action_masks"):
+        return True
+    is_ours = modelled(env) and not suspects(env)
+    return not is_ours and mask_of(env, started(env, 0)[1]) is not None
 
 
 def _has_own_spaces(env: Env, core: KnownEnv) -> bool:
@@ -175,7 +217,7 @@ def _foreign_features(env: Env, given: FeaturesLike | None, horizon: int | None)
     horizon, codec = checks.integer("horizon", horizon), Codec(space)
     if given is None:
         return OneHotFeatures(horizon, n_states or 0, n_actions)
-    example = codec.state(first_observation(env, 0))[None]
+    example = codec.state(started(env, 0)[0])[None]
     features = as_features(given, horizon, n_actions, example, codec)
     if not isinstance(features, FunctionFeatures):
         return _for_states(features, n_states)
@@ -187,7 +229,7 @@ def _foreign_features(env: Env, given: FeaturesLike | None, horizon: int | None)
 
 
 def _for_states(features: Features, n_states: int | None) -> Features:
-    if isinstance(features, FiniteFeatures) and features.n_states != n_states:
+    if features.n_states not in (None, n_states):
         raise ValueError(
             f"the features are for {features.n_states} states, but the environment has "
             f"{n_states or 'no numbered ones'}"

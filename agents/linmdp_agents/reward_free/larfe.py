@@ -9,7 +9,15 @@ from linmdp_agents.least_squares.functions import RewardLike, Table, as_reward, 
 from linmdp_agents.loop.interface import Loop, Planner, Traits
 from linmdp_agents.reward_free.budget import even_split
 from linmdp_agents.reward_free.explorer import Explorer
-from linmdp_envs import Features, Mixture, OneHotFeatures, Transitions, UniformPolicy, checks
+from linmdp_envs import (
+    Features,
+    Mixture,
+    OneHotFeatures,
+    Outcome,
+    Transitions,
+    UniformPolicy,
+    checks,
+)
 from linmdp_envs.checks import setting
 from linmdp_envs.policies import PolicyLike
 
@@ -52,7 +60,8 @@ class Larfe(Explorer):
     def _rare_ones_absorbed(self, tuples: Transitions) -> Transitions:
         moves = np.stack([tuples.step, tuples.state, tuples.action, tuples.next_state], axis=1)
         _, which, counts = np.unique(moves, axis=0, return_inverse=True, return_counts=True)
-        return replace(tuples, terminated=tuples.terminated | (counts[which] < self.min_count))
+        is_rare = counts[which] < self.min_count
+        return replace(tuples, outcome=np.where(is_rare, Outcome.ENDED, tuples.outcome))
 
 
 def _reaching_each_state(model: EmpiricalModel, h: int) -> PolicyLike:
