@@ -77,7 +77,7 @@ def test_latent_states_are_withheld():
             played.next_state,
         ):
             assert states.shape[1:] == (8,)
-        assert not hasattr(loop.features, "n_states")
+        assert loop.features.n_states is None
         with pytest.raises(ValueError, match="cannot be a table"):
             loop.announce(np.zeros((3, 3), int))
         return le.UniformPolicy(10)
