@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -13,35 +13,34 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 
 
-class _OptionalCache(FunctionCache):  # type: ignore[misc]
-    """A cache only saves time, so a full disk or a forbidden folder must not fail a call."""
+def compiled(function: _Function, **options: bool) -> _Function:
+    """Compile on first use. A cache on disk only saves time, so no fault in it fails a call."""
+    uncached = numba.njit(function, **_OPTIONS, **options)
+    try:
+        kernel = numba.njit(function, cache=True, **_OPTIONS, **options)
+    except RuntimeError:  # No folder can be written.
+        return cast(_Function, uncached)
+    compile_with_cache = kernel.compile
 
-    def load_overload(self, *arguments: Any) -> Any:
+    def compile_anyway(signature: Any) -> Any:
+        # A damaged file raises errors of many kinds. One in the code itself comes again below.
+        with suppress(Exception):
+            return compile_with_cache(signature)
         with suppress(OSError):
-            return super().load_overload(*arguments)
-        return None
+            for file in Path(kernel.stats.cache_path).glob(f"*.{function.__name__}-*"):
+                file.unlink()
+        if signature not in kernel.signatures:  # It is there if only the saving failed.
+            uncached.compile(signature)
+            kernel.add_overload(uncached.overloads[signature])
+        return compile_with_cache(signature)
 
-    def save_overload(self, *arguments: Any) -> None:
-        with suppress(OSError):
-            super().save_overload(*arguments)
-
-
-def compiled(function: _Function) -> _Function:
-    """Compile on first use, and cache the result on disk if any cache folder is writable."""
-    return _cached(function, _nrt=True)
+    kernel.compile = compile_anyway
+    return cast(_Function, kernel)
 
 
 def compiled_in_place(function: _Function) -> _Function:
-    """The same for a kernel that makes no array, and so need not count references to any.
+    """The same for a helper that is inlined in the kernels that call it.
 
-    In kernels that run for microseconds, counting them is a large share of the time.
+    Numba can then drop most counting of references to its arrays, which is slow.
     """
-    return _cached(function, _nrt=False, forceinline=True)
-
-
-def _cached(function: _Function, **options: bool) -> _Function:
-    dispatcher = numba.njit(**_OPTIONS, **options)(function)
-    # This is what `cache=True` does, with our cache. It raises if it finds no folder.
-    with suppress(RuntimeError, OSError):
-        dispatcher._cache = _OptionalCache(function)
-    return cast(_Function, dispatcher)
+    return compiled(function, forceinline=True)

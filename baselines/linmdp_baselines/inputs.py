@@ -4,7 +4,7 @@ import numpy as np
 
 from linmdp_envs import Features
 from linmdp_envs.arrays import States
-from linmdp_envs.environments.wrappers import Vector
+from linmdp_envs.environments.wrapping import Vector
 from linmdp_envs.features import FiniteFeatures
 
 #: Up to this many numbers, the inputs of all states are worked out once and kept.

@@ -16,7 +16,7 @@ from linmdp_baselines.algorithms import EPSILON_GREEDY, algorithm_class
 from linmdp_baselines.snapshots import NetworkPolicy
 from linmdp_envs import FeatureObservation, Features, Policy
 from linmdp_envs.arrays import States
-from linmdp_envs.environments.wrappers import network_inputs
+from linmdp_envs.environments.wrapping import network_inputs
 from linmdp_envs.features import FiniteFeatures, OneHotFeatures
 from linmdp_envs.features.observations import Codec
 

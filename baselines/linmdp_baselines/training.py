@@ -23,7 +23,7 @@ from linmdp_baselines.snapshots import snapshot
 from linmdp_baselines.vec_env import MeteredVecEnv
 from linmdp_envs import Policy, Transitions, checks
 from linmdp_envs.arrays import Ints
-from linmdp_envs.environments.wrappers import Vector
+from linmdp_envs.environments.wrapping import Vector
 
 _MINIBATCH = 64
 

@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from linmdp_agents import Loop
 from linmdp_baselines.inputs import Inputs
 from linmdp_envs.arrays import Ints
-from linmdp_envs.environments.wrappers import Vector
+from linmdp_envs.environments.wrapping import Vector
 
 
 class MeteredVecEnv(VecEnv):

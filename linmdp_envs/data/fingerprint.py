@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from linmdp_envs.arrays import Floats, at_step
-from linmdp_envs.environments.sensor import Sensor
+from linmdp_envs.environments.env import Sensor
 from linmdp_envs.environments.wrapping import KnownEnv
 from linmdp_envs.models.continuous import ContinuousMDP, examples_of
 

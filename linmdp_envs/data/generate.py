@@ -22,9 +22,9 @@ from linmdp_envs.data.provenance import Provenance
 from linmdp_envs.environments.audit import check_unchanged
 from linmdp_envs.environments.continuous import ContinuousEnv
 from linmdp_envs.environments.env import LinearMDPEnv
-from linmdp_envs.environments.wrappers import FeatureObservation
 from linmdp_envs.environments.wrapping import (
     Env,
+    FeatureObservation,
     KnownEnv,
     modelled,
     suspect_wrappers,

@@ -5,7 +5,7 @@ from numpy.random import RandomState
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Floats, Ints, States
-from linmdp_envs.environments.sensor import Sensor
+from linmdp_envs.environments.env import Sensor
 from linmdp_envs.models.mdp import LinearMDP
 from linmdp_envs.policies import PolicyLike, members, tabulate
 from linmdp_envs.transitions import Transitions

@@ -10,10 +10,14 @@ import gymnasium as gym
 import numpy as np
 
 from linmdp_envs.environments.env import LinearMDPEnv, ModelEnv
-from linmdp_envs.environments.wrappers import FeatureObservation, network_inputs
-from linmdp_envs.environments.wrapping import Env, modelled, suspects, wrappers_of
+from linmdp_envs.environments.wrapping import (
+    Env,
+    FeatureObservation,
+    modelled,
+    suspects,
+    wrappers_of,
+)
 from linmdp_envs.exact.planning import solve
-from linmdp_envs.features import FiniteFeatures
 
 _TRIAL_EPISODES = 100
 
@@ -61,7 +65,7 @@ class Audit:
     def __init__(self, env: Env, core: ModelEnv) -> None:
         self._core, self._mdp = core, core.mdp
         self._calls, self._state = core.calls, core.state
-        self._shows_features = any(isinstance(x, FeatureObservation) for x in wrappers_of(env))
+        self._as_features = [x for x in wrappers_of(env) if isinstance(x, FeatureObservation)]
 
     def reset(self, observation: Any) -> None:
         self._check_move(0, observation)
@@ -83,9 +87,8 @@ class Audit:
         if core.latest is None or (core.h, core.calls) != (h, self._calls):
             raise _changed("the number of steps or resets")
         action, reward, shown, before, after = core.latest
-        if self._shows_features:
-            seen = after if isinstance(core.feature_map, FiniteFeatures) else shown
-            shown = network_inputs(core.feature_map, h, np.array([seen]))[0]
+        if self._as_features:
+            shown = self._as_features[0].inputs(h, np.array([shown]))[0]
         pairs = [
             (observation, shown),
             (core.state, after),

@@ -3,22 +3,35 @@
 import operator
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from linmdp_envs import checks
-from linmdp_envs.arrays import Floats
+from linmdp_envs.arrays import Floats, Ints, States
 from linmdp_envs.environments.rendering import Board
-from linmdp_envs.environments.sensor import Sensor
 from linmdp_envs.exact.reachability import reachability
-from linmdp_envs.features import Features, FiniteFeatures
+from linmdp_envs.features import Features
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.continuous_features import ContinuousFeatures
 from linmdp_envs.models.mdp import LinearMDP, checked_model
 from linmdp_envs.models.protocol import Model
+
+
+class Sensor(Protocol):
+    """Noisy observations, behind which a model's states stay hidden."""
+
+    @property
+    def space(self) -> gym.spaces.Box: ...
+
+    @property
+    def feature_map(self) -> Features:
+        """Features of the observation alone, which agents get in place of the model's."""
+
+    def observe(self, h: int, states: Ints, rng: np.random.Generator) -> States:
+        """(n, ...): a fresh observation of each of n states at step h, from 0 to H."""
 
 
 class ModelEnv(gym.Env[NDArray[Any], int], ABC):
@@ -164,19 +177,20 @@ def checked_action(action: Any, n_actions: int) -> int:
 
 def features_at(features: Features, observation: ArrayLike) -> Floats:
     """(A, d): the features of one observation. Where it shows the step, they are 0 at h = H."""
-    if isinstance(features, ContinuousFeatures):
-        row = checks.finite_array("observation", observation, state_and_step=features.state_dim + 1)
-        h = checks.integer("the step, an observation's last entry,", row[-1], 0, features.horizon)
-        if h == features.horizon:
-            return np.zeros((features.n_actions, features.dim))
-        return features(h, row[None]).squeeze(0)
-    if not isinstance(features, FiniteFeatures):
-        return features(0, np.asarray(observation)[None]).squeeze(0)
-    if np.shape(observation) != (2,):
-        raise ValueError(f"observation must be a pair (h, s), got {observation!r}")
-    h, state = np.asarray(observation).tolist()
-    checks.integer("the step of an observation", h, 0, features.horizon)
-    checks.integer("the state of an observation", state, 0, features.n_states - 1)
-    if h == features.horizon:
+    if features.n_states is not None:
+        if np.shape(observation) != (2,):
+            raise ValueError(f"observation must be a pair (h, s), got {observation!r}")
+        h, state = np.asarray(observation).tolist()
+        state = checks.integer("the state of an observation", state, 0, features.n_states - 1)
+    elif isinstance(features, ContinuousFeatures):
+        state = checks.finite_array(
+            "observation", observation, state_and_step=features.state_dim + 1
+        )
+        h = state[-1]
+    else:
+        h, state = 0, observation
+    if (
+        h := checks.integer("the step of an observation", h, 0, features.horizon)
+    ) == features.horizon:
         return np.zeros((features.n_actions, features.dim))
     return features(h, np.array([state])).squeeze(0)

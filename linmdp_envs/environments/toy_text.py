@@ -1,6 +1,6 @@
 """Gymnasium's own tabular environments, as models."""
 
-import math
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import gymnasium as gym
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from linmdp_envs import checks
 from linmdp_envs.environments.env import LinearMDPEnv
-from linmdp_envs.environments.wrapping import Env, suspects, time_limit, wrappers_of
+from linmdp_envs.environments.wrapping import Env, clock_of, suspects, wrappers_of
 from linmdp_envs.features import OneHotFeatures
 from linmdp_envs.models.dynamics import Dynamics, Sparse
 from linmdp_envs.models.mdp import LinearMDP
@@ -27,8 +27,8 @@ def from_gymnasium(
     """An environment with a toy-text table P[s][a] = [(chance, s', reward, terminated), ...].
 
     States keep their numbers, and every ending leads to one more, which is absorbing and pays 0.
-    P may be on a wrapper. `horizon` defaults to the time limit. `initial` is a distribution (S,)
-    or a state's number, and defaults to `initial_state_distrib`.
+    Actions count from 0, in their order. P may be on a wrapper. `horizon` defaults to the time
+    limit. `initial`, a distribution (S,) or a state's number, defaults to `initial_state_distrib`.
     """
     return LinearMDPEnv(toy_text_model(env, horizon, initial), reward_noise, render_mode)
 
@@ -38,7 +38,9 @@ def toy_text_model(
 ) -> LinearMDP:
     table = _table(env)
     n_states, n_actions = len(table), len(table[0])
-    features = OneHotFeatures(_horizon(env, horizon), n_states + 1, n_actions)
+    if horizon is None and (horizon := clock_of(env)) is None:
+        raise ValueError(f"{env} has no time limit: pass `horizon`")
+    features = OneHotFeatures(checks.integer("horizon", horizon), n_states + 1, n_actions)
     if initial is None:
         if not env.has_wrapper_attr("initial_state_distrib"):
             raise ValueError(f"{env.unwrapped} has no initial_state_distrib: pass `initial`")
@@ -63,16 +65,6 @@ def toy_text_model(
     )
 
 
-def _horizon(env: Env, horizon: int | None) -> int:
-    if horizon is not None:
-        return checks.integer("horizon", horizon)
-    if math.isfinite(limit := time_limit(env)):
-        return int(limit)
-    if env.spec is None or env.spec.max_episode_steps is None:
-        raise ValueError(f"{env} has no time limit: pass `horizon`")
-    return env.spec.max_episode_steps
-
-
 def _table(env: Env) -> _Table:
     layers = [*wrappers_of(env), env.unwrapped] if isinstance(env, gym.Env) else []
     holders = [layer for layer in layers if getattr(layer, "P", None) is not None]
@@ -80,7 +72,8 @@ def _table(env: Env) -> _Table:
         raise ValueError(
             f"from_gymnasium needs an environment with a transition table P, got {env}"
         )
-    tables = [_read(layer.get_wrapper_attr("P")) for layer in holders]
+    first = int(getattr(getattr(env, "action_space", None), "start", 0))
+    tables = [_read(layer.get_wrapper_attr("P"), first) for layer in holders]
     # A wrapper that only passes on the table beneath it is not described by that table.
     owner = holders[max(i for i, table in enumerate(tables) if table == tables[0])]
     if unknown := [layer for layer in suspects(env) if layer is not owner]:
@@ -94,13 +87,14 @@ def _table(env: Env) -> _Table:
     return tables[0]
 
 
-def _read(table: Any) -> _Table:
+def _read(table: Any, first_action: int) -> _Table:
     """A user's P, checked, as nested lists."""
     place = "P"
     try:
         n_states, n_actions = len(table), max(len(table[s]) for s in range(len(table)))
         rows: _Table = [[] for _ in range(n_states)]
-        for s, a in np.ndindex(n_states, n_actions):
+        for s, index in np.ndindex(n_states, n_actions):
+            a = index + first_action if isinstance(table[s], Mapping) else index
             place = f"P[{s}][{a}]"
             rows[s].append(
                 [
@@ -115,7 +109,7 @@ def _read(table: Any) -> _Table:
             )
     except (TypeError, ValueError, LookupError) as error:
         raise ValueError(
-            "P[s][a] must list (chance, s', reward, terminated) for all states and actions, "
+            "P[s][a] must list (chance, s', reward, terminated) for all actions, and states "
             f"numbered from 0, but {place} does not ({type(error).__name__}: {error}). For dense "
             "transitions (S, A, S), use LinearMDP.from_tabular"
         ) from error

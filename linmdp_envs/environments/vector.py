@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats
-from linmdp_envs.environments.env import ModelEnv
+from linmdp_envs.environments.env import ModelEnv, checked_action
 
 Array = NDArray[Any]
 
@@ -19,13 +19,16 @@ Array = NDArray[Any]
 class LinearVectorEnv(VectorEnv[Array, Array, Array]):
     """`num_envs` copies of `env`. They all end together, and the next call to `step` resets them.
 
-    That call ignores its actions and pays 0, so it is not a transition.
+    That call ignores its actions and pays 0, so it is not a transition. Episodes are truncated
+    after any `max_episode_steps`, as under `TimeLimit`.
     """
 
     metadata = {**ModelEnv.metadata, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
-    def __init__(self, env: ModelEnv, num_envs: int) -> None:
+    def __init__(self, env: ModelEnv, num_envs: int, max_episode_steps: int | None = None) -> None:
         self.num_envs = checks.integer("num_envs", num_envs)
+        limit = max_episode_steps
+        self._limit = None if limit is None else checks.integer("max_episode_steps", limit)
         if not isinstance(env, ModelEnv):
             raise ValueError(f"env must be one of linmdp's, such as env.unwrapped, got {env!r}")
         checks.fits_in_memory(
@@ -61,7 +64,7 @@ class LinearVectorEnv(VectorEnv[Array, Array, Array]):
         if self._h < 0:
             raise ValueError("step was called before the first episode: call reset first")
         n, rng = self.num_envs, self.np_random
-        if self._h == self.mdp.horizon:
+        if self._h in (self.mdp.horizon, self._limit):
             observations, rewards = self.reset()[0], np.zeros(n)
         else:
             self._states, rewards = self.mdp.simulator.step(
@@ -72,7 +75,7 @@ class LinearVectorEnv(VectorEnv[Array, Array, Array]):
             self._h += 1
             observations = self._observe()
         terminated = np.full(n, self._h == self.mdp.horizon)
-        return observations, rewards, terminated, np.zeros(n, np.bool_), {}
+        return observations, rewards, terminated, np.full(n, self._h == self._limit), {}
 
     def render(self) -> tuple[Any, ...] | None:
         if self.render_mode is None:
@@ -90,8 +93,8 @@ class LinearVectorEnv(VectorEnv[Array, Array, Array]):
                 f"got {actions.dtype} of shape {actions.shape}"
             )
         if actions.min() < 0 or actions.max() >= n_actions:
-            wrong = actions[(actions < 0) | (actions >= n_actions)][0]
-            raise ValueError(f"action must be an integer from 0 to {n_actions - 1}, got {wrong}")
+            for action in actions.tolist():
+                checked_action(action, n_actions)
         return np.ascontiguousarray(actions, np.int64)
 
     def _observe(self) -> Array:
@@ -107,7 +110,9 @@ class LinearVectorEnv(VectorEnv[Array, Array, Array]):
 def vectorised(make_env: Callable[..., ModelEnv]) -> Callable[..., LinearVectorEnv]:
     """The entry point that `gym.make_vec` needs, from that of `gym.make`."""
 
-    def make_vector_env(num_envs: int = 1, **arguments: Any) -> LinearVectorEnv:
-        return LinearVectorEnv(make_env(**arguments), num_envs)
+    def make_vector_env(
+        num_envs: int = 1, max_episode_steps: int | None = None, **arguments: Any
+    ) -> LinearVectorEnv:
+        return LinearVectorEnv(make_env(**arguments), num_envs, max_episode_steps)
 
     return make_vector_env

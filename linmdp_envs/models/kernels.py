@@ -10,6 +10,7 @@ from linmdp_envs.compiled import compiled, compiled_in_place
 from linmdp_envs.transitions import Outcome, Outcomes
 
 Guide: TypeAlias = NDArray[np.int32]
+_Law: TypeAlias = tuple[Floats, Ints, Floats, Floats, Guide]
 _CONTINUES, _TIMED_OUT = Outcome.CONTINUES, Outcome.TIMED_OUT
 _ALMOST_ONE = 1 - 2.0**-53
 #: Episodes advance together in blocks whose rows stay in the cache.
@@ -42,6 +43,30 @@ def draw_each(chances: Floats, uniforms: Floats) -> Ints:
 
 
 @compiled_in_place
+def _move(law: _Law, h: int, states: Any, actions: Any, uniforms: Any, arrivals: Ints) -> None:
+    """Fill `arrivals`. A call for each row would spend half its time counting references."""
+    branches, targets, left, cumulative, guide = law
+    edges, sums = branches[_row(branches, h)], cumulative[_row(cumulative, h)]
+    targets_h, left_h = targets[_row(targets, h)], left[_row(left, h)]
+    n_classes, h_right = edges.shape[2] - 1 - targets.shape[3], _row(cumulative, h)
+    for i in range(len(arrivals)):
+        state, action, uniform, branch = states[i], actions[i], uniforms[i], 0
+        for j in range(1, edges.shape[2]):
+            branch += edges[state, action, j] <= uniform
+        low, high = edges[state, action, branch], edges[state, action, branch + 1]
+        uniform = min((uniform - low) / (high - low), _ALMOST_ONE)
+        if branch >= n_classes:
+            arrivals[i] = targets_h[state, action, branch - n_classes]
+        elif not len(guide):
+            arrivals[i] = _bisect(left_h[state, action], sums, uniform)
+        else:
+            arrived = int(guide[h_right, branch, int(uniform * guide.shape[2])])
+            while sums[branch, arrived] <= uniform:
+                arrived += 1
+            arrivals[i] = arrived
+
+
+@compiled
 def next_state(
     branches: Floats,
     targets: Ints,
@@ -53,19 +78,9 @@ def next_state(
     action: int,
     uniform: float,
 ) -> int:
-    edges, branch = branches[_row(branches, h), state, action], 0
-    for j in range(1, len(edges)):
-        branch += edges[j] <= uniform
-    uniform = min((uniform - edges[branch]) / (edges[branch + 1] - edges[branch]), _ALMOST_ONE)
-    n_classes, h_right = len(edges) - 1 - targets.shape[3], _row(cumulative, h)
-    if branch >= n_classes:
-        return int(targets[_row(targets, h), state, action, branch - n_classes])
-    if not len(guide):
-        return _bisect(left[_row(left, h), state, action], cumulative[h_right], uniform)
-    arrived = int(guide[h_right, branch, int(uniform * guide.shape[2])])
-    while cumulative[h_right, branch, arrived] <= uniform:
-        arrived += 1
-    return arrived
+    law, arrived = (branches, targets, left, cumulative, guide), np.empty(1, np.int64)
+    _move(law, h, (state,), (action,), (uniform,), arrived)
+    return int(arrived[0])
 
 
 @compiled
@@ -81,8 +96,7 @@ def next_states(
     uniforms: Floats,
 ) -> Ints:
     law, arrived = (branches, targets, left, cumulative, guide), np.empty(len(states), np.int64)
-    for i in range(len(states)):
-        arrived[i] = next_state(*law, h, states[i], actions[i], uniforms[i])
+    _move(law, h, states, actions, uniforms, arrived)
     return arrived
 
 
@@ -105,7 +119,7 @@ def _dot(left: Floats, right: Floats) -> float:
     return total
 
 
-@compiled_in_place
+@compiled
 def episodes(
     branches: Floats,
     targets: Ints,
@@ -128,15 +142,17 @@ def episodes(
     """Fill the last six arrays, which are the columns of `Transitions`."""
     law, (n_episodes, horizon) = (branches, targets, left, cumulative, guide), action_uniforms.shape
     for first in range(0, n_episodes, _BLOCK):
+        last = min(first + _BLOCK, n_episodes)
         for h in range(horizon):
-            for i in range(first, min(first + _BLOCK, n_episodes)):
+            for i in range(first, last):
                 row = i * horizon + h
                 s = arrived[row - 1] if h else np.searchsorted(starts, uniforms[i, 0], "right")
                 a = draw(policies[played[i], h, s], action_uniforms[i, h])
                 step[row], state[row], action[row] = h, s, a
                 reward[row] = rewards[_row(rewards, h), s, a]
                 outcome[row] = _TIMED_OUT if h == horizon - 1 else _CONTINUES
-                arrived[row] = next_state(*law, h, s, a, uniforms[i, 1 + h])
+            rows = slice(first * horizon + h, last * horizon, horizon)
+            _move(law, h, state[rows], action[rows], uniforms[first:last, 1 + h], arrived[rows])
 
 
 @compiled

@@ -1,5 +1,6 @@
 import errno
 
+import numba
 import pytest
 from numba.core import caching, config
 
@@ -34,3 +35,27 @@ def test_a_folder_that_turns_unusable_does_not_fail_the_call(tmp_path):
     (tmp_path / "cache").rename(tmp_path / "moved")
     (tmp_path / "cache").write_text("a file now")
     assert function(2) == 4
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:40], lambda data: data[::-1]]
+)
+def test_a_damaged_cache_fails_no_call_and_is_replaced(suffix, damage, tmp_path):
+    compiled(double)(2)
+    (file,) = tmp_path.rglob(f"*.{suffix}")
+    file.write_bytes(damage(file.read_bytes()))
+    helper = compiled(double)
+    assert numba.njit(lambda x: helper(x) + 1)(2) == 5 and helper(2) == 4
+    first, second = compiled(double), compiled(double)
+    assert first(2) == second(2) == 4 and len(second.stats.cache_hits) == 1
+
+
+def test_code_with_nowhere_to_be_cached_runs():
+    exec("def triple(x): return 3 * x", names := {})
+    assert compiled(names["triple"])(2) == 6
+
+
+def test_an_error_in_the_code_is_not_hidden():
+    with pytest.raises(numba.TypingError):
+        compiled(double)(None)

@@ -12,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env
 
 import linmdp_envs as le
-from linmdp_envs.environments.wrappers import network_inputs
+from linmdp_envs.environments.wrapping import network_inputs
 from reference import CASE_NAMES, case, frequencies_match, model, random_policy
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -304,3 +304,14 @@ def test_instances_never_change(env_id, arguments, expected):
 
 def test_every_id_is_pinned():
     assert {env_id for env_id, _, _ in PINNED} == set(le.ENVIRONMENT_IDS)
+
+
+@pytest.mark.parametrize("limit", [2, 3, 4])
+def test_a_vector_environment_takes_a_time_limit_as_gymnasiums_own_does(limit):
+    def endings(mode):
+        envs = gym.make_vec("LinearMDP-v0", 2, mode, horizon=3, max_episode_steps=limit)
+        envs.reset(seed=0)
+        steps = [envs.step(np.zeros(2, int)) for _ in range(9)]
+        return [(shown[:, 0], ended, cut) for shown, _, ended, cut, _ in steps]
+
+    np.testing.assert_array_equal(endings("vector_entry_point"), endings("sync"))

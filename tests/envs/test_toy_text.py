@@ -81,3 +81,11 @@ def test_a_wrapper_that_only_repeats_the_table_beneath_is_still_suspect():
 def test_a_malformed_table_is_refused_with_the_place(table, message):
     with pytest.raises(ValueError, match=message):
         le.from_gymnasium(holding(table), 3, 0)
+
+
+@pytest.mark.parametrize("by_action", [lambda row: dict(zip((-1, 0, 1), row, strict=True)), list])
+def test_actions_need_not_count_from_0(by_action):
+    env = holding([by_action([[(1.0, 0, pay, False)] for pay in (5.0, 1.0, 2.0)])])
+    env.action_space = gym.spaces.Discrete(3, start=-1)
+    mdp = le.from_gymnasium(env, horizon=2, initial=0).mdp
+    assert mdp.rewards(0)[0].tolist() == [5, 1, 2] and le.solve(mdp).value == 10
