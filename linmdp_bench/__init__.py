@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     )
     from linmdp_bench.report.differences import difference
     from linmdp_bench.results import Results, load_results
-    from linmdp_bench.running.runner import FailedRuns, run_study, write_report
+    from linmdp_bench.runner import FailedRuns, run_study, write_report
     from linmdp_bench.statistics import Estimate
     from linmdp_envs.version import __version__ as __version__
 
@@ -43,7 +43,7 @@ __all__ = [
 
 _MODULES = {
     **dict.fromkeys(["Comparison", "compare"], "comparison"),
-    **dict.fromkeys(["FailedRuns", "run_study", "write_report"], "running.runner"),
+    **dict.fromkeys(["FailedRuns", "run_study", "write_report"], "runner"),
     **dict.fromkeys(["Results", "load_results"], "results"),
     **{name: "figures" for name in __all__ if name.startswith("plot_")},
     "Estimate": "statistics",

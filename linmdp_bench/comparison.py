@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import copy
-import inspect
-import random
-from collections.abc import Callable, Generator, Iterable, Mapping
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from itertools import product
+from itertools import filterfalse, product
 from typing import Any, TypeAlias
 
 import gymnasium as gym
@@ -20,23 +16,23 @@ from gymnasium.utils import EzPickle
 import linmdp_envs as le
 from linmdp_agents import run, traits_of
 from linmdp_bench import figures
-from linmdp_bench.jobs.job import Job, Record, execute
+from linmdp_bench.jobs.job import Job
 from linmdp_bench.jobs.measures import measure_env, measure_run
-from linmdp_bench.jobs.recipes import PLAYABLE, as_env
+from linmdp_bench.jobs.recipes import as_env
+from linmdp_bench.jobs.workers import workers
+from linmdp_bench.names import require_known, within
 from linmdp_bench.report.differences import aggregate_table, difference, difference_table
 from linmdp_bench.report.page import rendered
 from linmdp_bench.report.summary import summary_table
 from linmdp_bench.report.tables import Table
 from linmdp_bench.results import Results
-from linmdp_bench.running.local import run_locally
-from linmdp_bench.running.runner import FailedRuns, progress_bar
-from linmdp_bench.spelling import require_known
+from linmdp_bench.runner import FailedRuns
 from linmdp_bench.statistics import Estimate
+from linmdp_bench.study.fields import validated
 from linmdp_bench.study.plan import Plan, gets_a_log
-from linmdp_bench.study.reading import read_study
-from linmdp_bench.study.runs import Run, Variant
-from linmdp_bench.study.schema import Study
+from linmdp_bench.study.schema import Run, Study, Variant
 from linmdp_envs.environments.wrapping import Env, wrappers_of
+from linmdp_envs.signatures import keyword_only, signature
 
 EnvLike: TypeAlias = Env | le.Model | Callable[[int], Env | le.Model]
 LogLike: TypeAlias = le.Dataset | Callable[[Env, int], le.Dataset]
@@ -114,23 +110,35 @@ def compare(
 
     The first run that fails raises `FailedRuns`. Nothing is stored: for that, write a study.
     """
-    envs = dict(env) if isinstance(env, Mapping) else {_name_of(env): env}
+    envs = dict(env) if isinstance(env, Mapping) else {"environment": env}
     _check(agents, envs, le.checks.integer("jobs", jobs), options)
-    study, _ = read_study(
-        {
-            "title": "Comparison",
-            "episodes": episodes,
-            "seeds": seeds,
-            "worst_gap": worst_gap,
-            "env": [{"id": "", "label": label} for label in envs],
-            "log": [] if offline is None else [{"label": "offline"}],
-            "agent": [{"name": type(a).__name__, "label": label} for label, a in agents.items()],
-        }
-    )
+    table = {
+        "title": "Comparison",
+        "episodes": episodes,
+        "seeds": seeds,
+        "worst_gap": worst_gap,
+        "env": [{"id": "", "label": label} for label in envs],
+        "log": [] if offline is None else [{"label": "offline"}],
+        "agent": [{"name": type(a).__name__, "label": label} for label, a in agents.items()],
+    }
+    study = validated(Study, table, "compare")
+    if not isinstance(env, Mapping):
+        study.env[0].label = name = _name_of(env(study.seeds[0]) if callable(env) else env)
+        envs = {name: env}
     plan = Plan(study, list(_runs(study, agents, envs, offline, options)))
     if offline is not None and not any(each.log for each, _ in plan.runs):
         raise ValueError("offline is given, but none of the agents is hybrid or offline")
-    return _carried_out(plan, jobs, progress)
+    manifest = plan.manifest() | {"variants": {a: _variant(agents[a], agents) for a in agents}}
+    found = Comparison(manifest, {job.key: {} for job in plan.jobs})
+    with workers(jobs, None, progress, here=jobs == 1) as carry_out:
+        for job, record in carry_out(plan.jobs):
+            found.records[job.key] = record
+            if error := record.get("error"):
+                what = next(problem.what for problem in found.problems if problem.error == error)
+                failure = FailedRuns(f"{what}: {error}", found.to_frame())
+                failure.add_note(record["traceback"])
+                raise failure
+    return found
 
 
 def _name_of(env: object) -> str:
@@ -143,13 +151,11 @@ def _check(agents: Any, envs: dict[str, Any], jobs: int, options: dict[str, Any]
     if not (isinstance(agents, Mapping) and agents):
         raise ValueError(f"agents must be a dictionary such as {{'Hy-Q': HyQ()}}, got {agents!r}")
     for label, agent in agents.items():
-        if isinstance(agent, type) or not callable(getattr(agent, "learn", None)):
-            raise ValueError(f"agent {label!r} must be an object with learn(loop), got {agent!r}")
-    parameters = inspect.signature(run).parameters.values()
-    require_known("option", options, [p.name for p in parameters if p.kind is p.KEYWORD_ONLY])
-    for env in envs.values():
-        if not (isinstance(env, PLAYABLE) or callable(env)):
-            raise ValueError(f"env must be an environment, as from gym.make, got {env!r}")
+        with within(repr(label)):
+            traits_of(agent)
+    require_known("option", options, keyword_only(run))
+    for env in filterfalse(callable, envs.values()):
+        as_env(env, "env")
     for env in [*envs.values(), options.get("evaluation_env")] if jobs > 1 else ():
         layers = [*wrappers_of(env), env.unwrapped] if isinstance(env, gym.Env) else []
         if any(isinstance(layer, EzPickle) for layer in layers):
@@ -157,34 +163,6 @@ def _check(agents: Any, envs: dict[str, Any], jobs: int, options: dict[str, Any]
                 f"{env} would be rebuilt in other processes, without any later settings; pass a "
                 "function from the seed to the environment, or jobs=1"
             )
-
-
-@dataclass(frozen=True)
-class _LiveEnv:
-    """The user's own object, as a loop over `run` would use it. Copies might repeat its noise."""
-
-    given: Any
-    seed: int
-
-    def build(self) -> Env:
-        return as_env(self.given(self.seed) if callable(self.given) else self.given)
-
-
-@dataclass(frozen=True)
-class _LiveLog:
-    given: Any
-    seed: int
-
-    def build(self, env: Env) -> Any:
-        return self.given(env, self.seed) if callable(self.given) else self.given
-
-
-@dataclass(frozen=True)
-class _LiveAgent:
-    given: Any
-
-    def build(self) -> Any:
-        return copy.deepcopy(self.given)
 
 
 def _runs(
@@ -197,49 +175,45 @@ def _runs(
     """Seed by seed, so that an agent that cannot run is found out at once."""
     budgets, search = sorted(study.episodes or ()), study.worst_gap == "search"
     for seed, env_block, block, budget in product(study.seeds, study.env, study.agent, budgets):
-        agent, env = agents[block.title], _LiveEnv(envs[env_block.title], seed)
+        agent, env = agents[block.title], envs[env_block.title]
         traits = traits_of(agent)
-        log = _LiveLog(offline, seed) if study.log and gets_a_log(traits) else None
+        log = Variant(study.log[0], {}) if study.log and gets_a_log(traits) else None
+        make_env, make_log = partial(_env_for, env, seed), partial(_log_for, offline, seed)
+        makers = make_env, make_log if log else None, partial(copy.deepcopy, agent)
         episodes = budget if traits.plays else 0
-        place = {"env": env_block.title, "seed": seed if callable(env.given) else 0}
-        works = {
-            "env": (place, partial(measure_env, env, options)),
-            "run": (
-                place | {"agent": block.title, "episodes": episodes, "seed": seed},
-                partial(
-                    measure_run, env, log, _LiveAgent(agent), None, episodes, seed, options, search
-                ),
+        place = {"env": env_block.title, "seed": seed if callable(env) else 0}
+        of_run = place | {"agent": block.title, "episodes": episodes, "seed": seed}
+        jobs = {
+            "env": Job(place, partial(measure_env, make_env, options)),
+            "run": Job(
+                of_run, partial(measure_run, *makers, None, episodes, seed, options, search)
             ),
         }
-        logged = Variant(study.log[0], {}) if log else None
-        yield (
-            Run(Variant(env_block, {}), logged, Variant(block, {}), None, budget, seed, traits),
-            {kind: Job(name, work, None, frozenset()) for kind, (name, work) in works.items()},
-        )
+        yield Run(Variant(env_block, {}), log, Variant(block, {}), None, budget, seed, traits), jobs
 
 
-def _carried_out(plan: Plan, workers: int, progress: bool) -> Comparison:
-    jobs = plan.jobs
-    found = Comparison(plan.manifest(), {job.key: {} for job in jobs})
-    ended = run_locally(jobs, workers) if workers > 1 else _run_here(jobs)
-    with closing(ended), progress_bar(progress, transient=True) as bar:
-        for job, record in bar.track(ended, len(jobs), description="Running"):
-            found.records[job.key] = record
-            if "error" in record:
-                what = next(
-                    problem.what for problem in found.problems if problem.error == record["error"]
-                )
-                failure = FailedRuns(f"{what}: {record['error']}", found.to_frame())
-                failure.add_note(record["traceback"])
-                raise failure
-    return found
+def _env_for(given: Any, seed: int) -> Env:
+    """The user's own object, as a loop over `run` would use it. Copies might repeat its noise."""
+    return as_env(given(seed) if callable(given) else given, "env")
 
 
-def _run_here(jobs: list[Job]) -> Generator[tuple[Job, Record]]:
-    """Jobs seed the global generators, which here are the user's."""
-    states = random.getstate(), np.random.get_state()  # noqa: NPY002
-    try:
-        yield from ((job, execute(job)) for job in jobs)
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])  # noqa: NPY002
+def _log_for(given: Any, seed: int, env: Env) -> Any:
+    return given(env, seed) if callable(given) else given
+
+
+def _variant(agent: Any, agents: Mapping[str, Any]) -> dict[str, Any]:
+    """Its class, and the arguments in which the agents of that class differ, as in a sweep."""
+    kind = type(agent)
+    alike = [other for other in agents.values() if type(other) is kind]
+    swept = {
+        name: _setting(agent, name)
+        for name in signature(kind).parameters
+        if len({_setting(other, name) for other in alike}) > 1
+    }
+    return {"block": kind.__name__, "swept": swept}
+
+
+def _setting(agent: Any, name: str) -> Any:
+    value = getattr(agent, name, None)
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if isinstance(value, int | float | str | None) else repr(value)

@@ -1,6 +1,5 @@
 """The exact measures of a model, in words."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any
@@ -10,9 +9,10 @@ import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
 import linmdp_envs as le
-from linmdp_bench.spelling import require_known
+from linmdp_bench.names import require_known
 from linmdp_envs.exact.integration import nodes_of, size_for
 from linmdp_envs.exact.planning import GreedyIn
+from linmdp_envs.signatures import signature
 
 Model = le.LinearMDP | le.ContinuousMDP
 
@@ -24,7 +24,7 @@ _NODES = 2048
 def model_of(env_id: str, arguments: dict[str, Any]) -> Model:
     require_known("environment", [env_id], le.ENVIRONMENT_IDS)
     creator = load_env_creator(str(gym.spec(env_id).entry_point))
-    require_known("argument", arguments, inspect.signature(creator).parameters)
+    require_known("argument", arguments, signature(creator).parameters)
     mdp: Model = gym.make(env_id, **arguments).get_wrapper_attr("mdp")
     return mdp
 

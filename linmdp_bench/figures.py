@@ -9,19 +9,18 @@ function returns its axes, and with several an array of them; `ax` gives as many
 from typing import Any
 
 import numpy as np
-from matplotlib import pyplot, style
+from matplotlib import pyplot, rcParams, style
 from matplotlib.axes import Axes
 
+from linmdp_bench.names import labelled, require_known
 from linmdp_bench.report.canvas import Chart, fill_axes, fill_figure
 from linmdp_bench.report.curves import deployment_chart, gap_chart, regret_chart
 from linmdp_bench.report.fits import Lines, relate
 from linmdp_bench.report.outcomes import final_gap_chart, worst_gap_chart
 from linmdp_bench.report.scaling import plain_chart, scaling_chart
 from linmdp_bench.report.styles import PAPER, Styles
-from linmdp_bench.results import Results, ResultsLike, as_results
-from linmdp_bench.spelling import require_known
-from linmdp_bench.study.reading import from_python
-from linmdp_bench.study.references import check_axes
+from linmdp_bench.results import KINDS, Results, ResultsLike, as_results
+from linmdp_bench.study.fields import validated
 from linmdp_bench.study.report_options import Figure, Look, Plot, Relation
 
 
@@ -60,8 +59,9 @@ def plot_worst_gap(
 
 def plot_sweep(results: ResultsLike, x: str, y: str, ax: Any = None, **keys: Any) -> Any:
     """Any measure `y` against `x`, such as "agent.ridge". `keys` are those of [[report.plot]]."""
-    results, asked = as_results(results), from_python(Plot, {"x": x, "y": y, **keys}, "plot_sweep")
-    return _shown(plain_chart(_related(results, asked)), results, ax, asked)
+    asked = validated(Plot, {"x": x, "y": y, **keys}, "plot_sweep")
+    results, found = _related(as_results(results), asked)
+    return _shown(plain_chart(found), results, ax, asked)
 
 
 def plot_frontier(results: ResultsLike, target: float, ax: Any = None, **keys: Any) -> Any:
@@ -71,27 +71,42 @@ def plot_frontier(results: ResultsLike, target: float, ax: Any = None, **keys: A
 
 def plot_fit(results: ResultsLike, x: str, y: str, ax: Any = None, **keys: Any) -> Any:
     """`y` against `x` with a fitted power law. `keys` are those of [[report.fit]], and `look`."""
-    results = as_results(results)
     look = {name: keys.pop(name) for name in Look.model_fields if name in keys}
-    fit = _related(results, from_python(Relation, {"x": x, "y": y, **keys}, "plot_fit"))
+    asked = validated(Relation, {"x": x, "y": y, **keys}, "plot_fit")
+    results, fit = _related(as_results(results), asked)
     return _shown(scaling_chart([fit]), results, ax, _look(results, "scaling", look))
 
 
-def _related(results: Results, asked: Relation) -> Lines:
-    check_axes(asked, results.swept(), results.options)
-    for kind, blocks in (("env", asked.envs), ("log", asked.logs), ("agent", asked.agents)):
-        require_known(kind, blocks or (), results.runs[f"{kind}_block"].unique())
-    return relate(results, asked)
+def _related(results: Results, asked: Relation) -> tuple[Results, Lines]:
+    if asked.x.startswith("agent.") and "variants" in results.manifest:
+        results = _as_sweeps(results.select(agent=asked.agents or ()))
+        asked = asked.model_copy(update={"agents": None})
+    titles = {kind: results.runs[f"{kind}_block"].unique() for kind in KINDS}
+    asked.check(titles, results.swept(), results.options)
+    return results, relate(results, asked)
+
+
+def _as_sweeps(compared: Results) -> Results:
+    """A comparison's runs, with its agents of one class as the variants of one block."""
+    manifest = compared.manifest
+    variants = {label: manifest["variants"][label] for label in compared.runs["agent"]}
+    if len({labelled(**variant) for variant in variants.values()}) < len(variants):
+        raise ValueError("two agents have one class and the same settings; choose with agents=")
+    runs = [run | {"agent": variants[run["agent"]["block"]]} for run in manifest["runs"]]
+    agents = {about["name"]: about for about in manifest["agents"].values()}
+    return Results(manifest | {"runs": runs, "agents": agents}, compared.records)
 
 
 def _look(results: Results, name: Figure, given: dict[str, Any]) -> Look:
     of_study = results.options.figure.get(name, Look()).model_dump(exclude_none=True)
-    return from_python(Look, of_study | given, "the figure")
+    return validated(Look, of_study | given, "the figure")
 
 
 def _shown(chart: Chart, results: Results, ax: Any, look: Look) -> Any:
     if not chart.panels:
         raise ValueError(f"these results have nothing to show in the figure {chart.title!r}")
+    # Read when a figure is saved, not here. Many venues refuse the default, Type 3.
+    rcParams.update({"pdf.fonttype": 42, "ps.fonttype": 42})
     # Made outside the style, whose end would undo a notebook's set-up for its first figure.
     figure = pyplot.figure(layout="constrained") if ax is None else None
     with style.context(PAPER):

@@ -10,8 +10,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
-from linmdp_bench.labels import NO_LOG, labelled, run_name, value_text
-from linmdp_bench.spelling import require_known
+from linmdp_bench.names import NO_LOG, labelled, require_known, run_name, value_text
 from linmdp_bench.store import Store
 from linmdp_bench.study.report_options import ReportOptions
 from linmdp_envs.storage.atomic import PathLike

@@ -1,24 +1,19 @@
 """Running the calibration study, and writing its folder."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
-from loky import cpu_count
 
 from linmdp_bench.calibration.cases import CASES, Case
 from linmdp_bench.calibration.summary import page
 from linmdp_bench.calibration.trials import run_trials
 from linmdp_bench.jobs.job import Job, short_digest
-from linmdp_bench.running.cluster import connect, run_on_dask
-from linmdp_bench.running.local import run_locally
-from linmdp_bench.running.runner import progress_bar
+from linmdp_bench.jobs.workers import workers
 from linmdp_bench.spreadsheets import as_csv
 from linmdp_bench.store import Store, write_bytes
-from linmdp_envs import checks
 from linmdp_envs.storage.atomic import PathLike
 
 #: The episodes of a log, and how many logs of that size each case gets.
@@ -41,7 +36,7 @@ def plan_jobs(
                 "instance": instance,
             }
             work = partial(run_trials, case, episodes, seeds, instance)
-            yield Job(settings, work, None, frozenset())
+            yield Job(settings, work)
 
     return [job for size in logs.items() for case in cases for job in jobs(case, *size)]
 
@@ -56,14 +51,9 @@ def run_calibration(
 ) -> pd.DataFrame:
     """Do the jobs that `out` lacks, write calibration.csv and .html, and return that table."""
     planned, store = plan_jobs() if planned is None else planned, Store(out)
-    workers = cpu_count() if jobs is None else checks.integer("jobs", jobs)
-    with store.locked(), ExitStack() as stack:
-        missing = unfinished(planned, store)
-        client = scheduler and stack.enter_context(connect(scheduler))
-        ended = run_on_dask(missing, client) if client else run_locally(missing, workers)
-        with closing(ended), progress_bar(progress and bool(missing)) as bar:
-            for job, record in bar.track(ended, len(missing), description="Running"):
-                store.save(job.key, short_digest(job.versions), record | {"settings": job.settings})
+    with workers(jobs, scheduler, progress) as run, store.locked():
+        for job, record in run(unfinished(planned, store)):
+            store.save(job.key, short_digest(job.versions), record | {"settings": job.settings})
         trials = pd.concat([_rows(job, store) for job in planned], ignore_index=True)
         write_bytes(Path(out, "calibration.csv"), as_csv(trials))
         write_bytes(Path(out, "calibration.html"), page(trials).encode())

@@ -1,5 +1,7 @@
 """The `linmdp` command. Commands import what they need when they run, so that help is quick."""
 
+import io
+import sys
 from typing import Any
 
 import typer
@@ -12,6 +14,12 @@ from linmdp_bench.cli.studies import bench, report
 
 class _Commands(TyperGroup):
     """Bad input, an unusable path or a missing extra ends in a message, not a traceback."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        # Redirected output may be in a narrow encoding, as on Windows, and labels in any alphabet.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        return super().main(*arguments, **options)
 
     def invoke(self, ctx: Any) -> Any:
         try:

@@ -35,7 +35,7 @@ def bench(
     draw: Annotated[bool, Option("--report/--no-report", help="Write report.html.")] = True,
 ) -> None:
     """Run what is missing of a study, then write results.csv and the report."""
-    from linmdp_bench.running.runner import Runner
+    from linmdp_bench.runner import Runner
     from linmdp_bench.store import Store
     from linmdp_bench.study.plan import plan_study
 
@@ -66,13 +66,9 @@ def bench(
 
 def report(folder: Annotated[Path, Argument(help="The folder of a study.")]) -> None:
     """Rebuild results.csv and the report from the stored runs."""
-    from linmdp_bench.results import Results
-    from linmdp_bench.running.runner import write_outputs
-    from linmdp_bench.store import Store
+    from linmdp_bench.runner import write_outputs
 
-    results = Results.stored_in(folder)
-    write_outputs(results, Store(folder), report=True)
-    _conclude(results, folder, drawn=True)
+    _conclude(write_outputs(folder, report=True), folder, drawn=True)
 
 
 def _calibrate(out: Path, jobs: int | None, scheduler: str | None, dry_run: bool) -> None:

@@ -1,1 +1,1 @@
-"""What a worker does, and everything that decides its result."""
+"""The workers, what they do, and everything that decides their results."""

@@ -7,8 +7,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -16,7 +15,7 @@ import numpy as np
 import scipy.linalg  # noqa: F401  Its BLAS must be loaded before its threads can be limited.
 from threadpoolctl import threadpool_limits
 
-from linmdp_bench.jobs.own_code import Modules, OwnCode, file_digests
+from linmdp_bench.jobs.user_code import UserCode
 from linmdp_bench.jobs.versions import versions
 
 #: What a job leaves: "versions", and either "error" and "traceback", or "result", "seconds" and
@@ -39,10 +38,9 @@ def short_digest(value: Any) -> str:
 class Job:
     settings: dict[str, Any]
     work: Callable[[], dict[str, Any]]
-    #: None if the work is made of live objects, whose modules must stay as they are.
-    code: OwnCode | None
+    code: UserCode = field(default_factory=UserCode)
     #: The libraries that matter to this job, beyond those that matter to all.
-    distributions: frozenset[str]
+    distributions: frozenset[str] = frozenset()
 
     @cached_property
     def key(self) -> str:
@@ -55,28 +53,20 @@ class Job:
 
 def execute(job: Job) -> Record:
     """Do a job on one thread. Whatever it raises is its result."""
-    importing = job.code.importable() if job.code else nullcontext(Modules())
-    with _ONE_AT_A_TIME, threadpool_limits(1), importing as unforeseen:
+    with _ONE_AT_A_TIME, threadpool_limits(1):
         # Code that draws from the global generators must not depend on the jobs before it.
         seed = job.settings.get("seed", 0) % 2**32
         random.seed(seed)
         np.random.seed(seed)  # noqa: NPY002
-        start = time.perf_counter()
         try:
-            result = json.loads(json.dumps(job.work()))  # plain data, as it will be stored
+            with job.code.in_use() as imported:
+                start = time.perf_counter()
+                result = json.loads(json.dumps(job.work()))  # plain data, as it will be stored
+                seconds = time.perf_counter() - start
         except (Exception, SystemExit) as error:
             return failure(job, f"{type(error).__name__}: {error}", traceback.format_exc())
-        return {
-            "versions": job.versions,
-            "result": result,
-            "seconds": time.perf_counter() - start,
-            "imported": file_digests(unforeseen),
-        }
+    return {"versions": job.versions, "result": result, "seconds": seconds, "imported": imported}
 
 
 def failure(job: Job, error: str, details: str = "") -> Record:
     return {"versions": job.versions, "error": error, "traceback": details}
-
-
-def worker_died(job: Job, error: BaseException) -> Record:
-    return failure(job, "the worker process died, perhaps for lack of memory", str(error))

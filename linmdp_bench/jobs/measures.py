@@ -1,32 +1,32 @@
 """The three kinds of work: a run, the facts of an environment, and the coverage of a log."""
 
+from collections.abc import Callable
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 import linmdp_envs as le
 from linmdp_agents import Loop, Result, run
-from linmdp_bench.jobs.recipes import Arguments, BuildsAgent, BuildsEnv, BuildsLog, run_options
+from linmdp_bench.jobs.recipes import Arguments, run_options
 from linmdp_envs.arrays import Ints
-from linmdp_envs.environments.wrapping import modelled
+from linmdp_envs.environments.wrapping import Env, modelled
 
 _EVEN_CHECKPOINTS, _EARLY_CHECKPOINTS = 40, 10
 _INTEGRATED = "by numerical integration"
 
 
 def measure_run(
-    env_recipe: BuildsEnv,
-    log: BuildsLog | None,
-    agent_recipe: BuildsAgent,
+    make_env: Callable[[], Env],
+    make_log: Callable[[Env], le.Dataset] | None,
+    make_agent: Callable[[], Any],
     reward: str | None,
     episodes: int,
     seed: int,
     options: Arguments,
     search: bool = False,
 ) -> dict[str, Any]:
-    env, agent = env_recipe.build(), agent_recipe.build()
-    offline = log.build(env) if log else None
+    env, agent = make_env(), make_agent()
+    offline = make_log(env) if make_log else None
     if reward is not None:
         env = _paying(env, reward)
     result = run(agent, env, episodes, seed, offline, progress=False, **run_options(options))
@@ -43,7 +43,7 @@ def measure_run(
 
 
 def _worst_gaps(
-    explorer: Any, env: gym.Env[Any, Any], options: Arguments, search: bool
+    explorer: Any, env: Env, options: Arguments, search: bool
 ) -> dict[str, float | None]:
     """They need a model that describes what was played, in the states that the agent saw."""
     base = modelled(env)
@@ -78,8 +78,8 @@ def curve(result: Result) -> dict[str, list[float]]:
     }
 
 
-def measure_env(recipe: BuildsEnv, options: Arguments) -> dict[str, Any]:
-    env = recipe.build()
+def measure_env(make_env: Callable[[], Env], options: Arguments) -> dict[str, Any]:
+    env = make_env()
     base = modelled(env)
     if base is None or options.get("monte_carlo"):
         return {
@@ -111,9 +111,11 @@ def _reachability(mdp: le.LinearMDP | le.ContinuousMDP) -> dict[str, Any]:
     return found
 
 
-def measure_log(env_recipe: BuildsEnv, recipe: BuildsLog) -> dict[str, Any]:
-    env = env_recipe.build()
-    base, log = modelled(env), recipe.build(env)
+def measure_log(
+    make_env: Callable[[], Env], make_log: Callable[[Env], le.Dataset]
+) -> dict[str, Any]:
+    env = make_env()
+    base, log = modelled(env), make_log(env)
     if base is None:
         return {}
     if isinstance(base.mdp, le.LinearMDP):
@@ -132,7 +134,7 @@ def measure_log(env_recipe: BuildsEnv, recipe: BuildsLog) -> dict[str, Any]:
     }
 
 
-def _paying(env: gym.Env[Any, Any], reward: str) -> gym.Env[Any, Any]:
+def _paying(env: Env, reward: str) -> Env:
     base = modelled(env)
     assert base is not None
     mdp = base.mdp.with_reward(le.reward_panel(base.mdp)[reward])

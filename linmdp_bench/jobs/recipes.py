@@ -1,117 +1,89 @@
-"""Environments, logs and agents as plain data, from which any process can build them."""
+"""Environments, agents and the options of `run`, built in any process from a study's plain data."""
 
 import inspect
 import pkgutil
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any, Protocol
+from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 import linmdp_agents
 import linmdp_baselines
 import linmdp_envs as le
-from linmdp_bench.spelling import require_known, unknown
+from linmdp_bench.jobs.user_code import BY_VALUE
+from linmdp_bench.names import require_known, unknown
 
 Arguments = dict[str, Any]
-PLAYABLE = (gym.Env, le.LinearMDP, le.ContinuousMDP)
 
 
-class BuildsEnv(Protocol):
-    def build(self) -> gym.Env[Any, Any]: ...
+def make_env(env_id: str, arguments: Arguments) -> gym.Env[Any, Any]:
+    """`env_id` is registered, or is "module:registered-id", or the import path of a constructor."""
+    if spec := _registration(env_id):
+        return gym.make(spec.id, **built(arguments))
+    return as_env(imported(env_id)(**built(arguments)), f"what {env_id} returns")
 
 
-class BuildsLog(Protocol):
-    def build(self, env: gym.Env[Any, Any]) -> le.Dataset: ...
+def env_constructor(env_id: str) -> tuple[Callable[..., Any], Arguments]:
+    """What makes the environment, and the arguments that its registration adds."""
+    if (spec := _registration(env_id)) is None:
+        return imported(env_id), {}
+    entry = spec.entry_point
+    return entry if callable(entry) else load_env_creator(str(entry)), dict(spec.kwargs)
 
 
-class BuildsAgent(Protocol):
-    def build(self) -> Any: ...
+def _registration(env_id: str) -> EnvSpec | None:
+    module, _, name = env_id.rpartition(":")
+    if module:
+        with warnings.catch_warnings():
+            # Each run imports a user's module afresh, which registers its ids again.
+            warnings.filterwarnings("ignore", message=".*Overriding environment")
+            if env_id in BY_VALUE or hasattr(import_module(module), name):
+                return None
+    require_known("environment", [name], gym.registry)
+    return gym.registry[name]
 
 
-@dataclass(frozen=True)
-class EnvRecipe:
-    """`id` is registered, or is "module:registered-id", or the import path of a constructor."""
-
-    id: str
-    arguments: Arguments
-
-    def constructor(self) -> tuple[Callable[..., Any], Arguments]:
-        """What makes the environment, and the arguments that its registration adds."""
-        if (spec := self._registration()) is None:
-            return imported(self.id), {}
-        entry = spec.entry_point
-        return entry if callable(entry) else load_env_creator(str(entry)), dict(spec.kwargs)
-
-    def build(self) -> gym.Env[Any, Any]:
-        if spec := self._registration():
-            return gym.make(spec.id, **built(self.arguments))
-        made = imported(self.id)(**built(self.arguments))
-        if not isinstance(made, PLAYABLE):
-            raise ValueError(f"{self.id} must return an environment or a model, got {made!r}")
-        return as_env(made)
-
-    def _registration(self) -> gym.envs.registration.EnvSpec | None:
-        module, _, name = self.id.rpartition(":")
-        if module:
-            with warnings.catch_warnings():
-                # Each run imports a user's module afresh, which registers its ids again.
-                warnings.filterwarnings("ignore", message=".*Overriding environment")
-                if hasattr(import_module(module), name):
-                    return None
-        require_known("environment", [name], gym.registry)
-        return gym.registry[name]
-
-
-@dataclass(frozen=True)
-class LogRecipe:
-    """The arguments of `generate_dataset`, or a log that was `loaded` and travels with the job."""
-
-    arguments: Arguments = field(default_factory=dict)
-    loaded: le.Dataset | None = None
-
-    def build(self, env: gym.Env[Any, Any]) -> le.Dataset:
-        if self.loaded is not None:
-            return self.loaded
-        return le.generate_dataset(env, **built(self.arguments))
-
-
-@dataclass(frozen=True)
-class AgentRecipe:
-    """`name` is one of linmdp's agents or an import path."""
-
-    name: str
-    arguments: Arguments
-
-    def constructor(self) -> Callable[..., Any]:
-        if ":" in self.name:
-            return imported(self.name)  # type: ignore[no-any-return]
-        agents = built_in_agents()
-        if self.name not in agents:
-            hint = "Name a class of your own as 'module:Class'."
-            raise ValueError(f"{unknown('agent', self.name, agents)}\n{hint}")
-        return agents[self.name]
-
-    def build(self) -> Any:
-        return self.constructor()(**built(self.arguments))
-
-
-def as_env(given: gym.Env[Any, Any] | le.LinearMDP | le.ContinuousMDP) -> gym.Env[Any, Any]:
+def as_env(given: object, name: str) -> gym.Env[Any, Any]:
     if isinstance(given, le.ContinuousMDP):
         return le.ContinuousEnv(given)
-    return le.LinearMDPEnv(given) if isinstance(given, le.LinearMDP) else given
+    if isinstance(given, le.LinearMDP):
+        return le.LinearMDPEnv(given)
+    if not isinstance(given, gym.Env):
+        raise ValueError(
+            f"{name} must be an environment, as from gym.make, or a model, got {given!r}"
+        )
+    return given
 
 
-def built_in_agents() -> dict[str, type]:
-    return {
-        name: member
+def make_log(arguments: Arguments, env: gym.Env[Any, Any]) -> le.Dataset:
+    return le.generate_dataset(env, **built(arguments))
+
+
+def same_log(log: le.Dataset, env: gym.Env[Any, Any]) -> le.Dataset:
+    return log
+
+
+def make_agent(name: str, arguments: Arguments) -> Any:
+    return agent_class(name)(**built(arguments))
+
+
+def agent_class(name: str) -> Any:
+    """`name` is one of linmdp's agents or an import path."""
+    if ":" in name:
+        return imported(name)
+    agents = {
+        title: member
         for package in (linmdp_agents, linmdp_baselines)
-        for name, member in inspect.getmembers(package, inspect.isclass)
+        for title, member in inspect.getmembers(package, inspect.isclass)
         if hasattr(member, "learn") and hasattr(member, "__dataclass_fields__")
     }
+    if name not in agents:
+        hint = "Name a class of your own as 'module:Class'."
+        raise ValueError(f"{unknown('agent', name, agents)}\n{hint}")
+    return agents[name]
 
 
 def run_options(options: Arguments) -> Arguments:
@@ -121,7 +93,7 @@ def run_options(options: Arguments) -> Arguments:
         made["features"] = imported(features) if isinstance(features, str) else built(features)
     if isinstance(env := options.get("evaluation_env"), dict):
         arguments = {name: value for name, value in env.items() if name != "id"}
-        made["evaluation_env"] = EnvRecipe(env["id"], arguments).build()
+        made["evaluation_env"] = make_env(env["id"], arguments)
     return made
 
 
@@ -132,6 +104,8 @@ def option_paths(options: Arguments) -> list[str]:
 
 
 def imported(path: str) -> Any:
+    if path in BY_VALUE:
+        return BY_VALUE[path]
     module, colon, name = path.partition(":")
     if not colon:
         raise ValueError(f"an import path looks like 'module:name', got {path!r}")

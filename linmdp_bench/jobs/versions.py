@@ -12,7 +12,7 @@ _ALWAYS = ("gymnasium", "numba", "numpy", "scipy")
 _DECISIVE = ("linmdp_envs", "linmdp_agents", "linmdp_baselines", "linmdp_bench.jobs")
 
 
-def versions(distributions: Iterable[str] = ()) -> dict[str, str]:
+def versions(distributions: Iterable[str]) -> dict[str, str]:
     """This process's versions of Python, linmdp, its numerical libraries and `distributions`."""
     found = {name: _version(name) for name in sorted({*_ALWAYS, *distributions})}
     python = ".".join(platform.python_version_tuple()[:2])

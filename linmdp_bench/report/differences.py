@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from linmdp_bench.labels import NO_LOG
+from linmdp_bench.names import NO_LOG, require_known
 from linmdp_bench.report.selection import (
     NAMES,
     at_largest_budget,
@@ -19,7 +19,6 @@ from linmdp_bench.report.selection import (
 from linmdp_bench.report.summary import remarks
 from linmdp_bench.report.tables import Table
 from linmdp_bench.results import Results, ResultsLike, as_results
-from linmdp_bench.spelling import require_known
 from linmdp_bench.statistics import Estimate, chance_of_lower, interquartile_mean, mean
 
 

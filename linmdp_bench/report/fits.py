@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from linmdp_bench.labels import swept_by, value_text
+from linmdp_bench.names import swept_by, value_text
 from linmdp_bench.report.reach import ALLOWED, cost_of, fewest_deployments, sweeps_deployments
 from linmdp_bench.report.selection import (
     at_largest_budget,

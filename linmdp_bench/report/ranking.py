@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from linmdp_bench.labels import as_text
+from linmdp_bench.names import as_text
 from linmdp_bench.report.selection import NAMES, failed, groups, over_rewards, uniform_gaps
 from linmdp_bench.report.summary import finished_seeds, remarks
 from linmdp_bench.report.tables import Table

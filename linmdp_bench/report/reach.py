@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from linmdp_bench.labels import NO_LOG
+from linmdp_bench.names import NO_LOG
 from linmdp_bench.report.selection import (
     at_largest_budget,
     by_seed,

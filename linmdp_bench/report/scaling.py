@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
 
-from linmdp_bench.labels import NO_LOG
+from linmdp_bench.names import NO_LOG
 from linmdp_bench.report.bounds import bound_curve, bound_label
 from linmdp_bench.report.canvas import Chart, Panel
 from linmdp_bench.report.fits import NOT_A_POWER_LAW, Line, Lines

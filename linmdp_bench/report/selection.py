@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linmdp_bench.labels import NO_LOG, labelled
+from linmdp_bench.names import NO_LOG, labelled
 from linmdp_bench.results import KINDS, SERIES, Results
 from linmdp_bench.statistics import ZERO, drawn_means
 from linmdp_envs.arrays import Floats

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from linmdp_bench.labels import NO_LOG
+from linmdp_bench.names import NO_LOG
 from linmdp_bench.results import Results
 
 #: Text is never read as mathematics or TeX, since much of it is users' labels.
@@ -84,7 +84,7 @@ class Styles:
         self._lines: dict[str, list[tuple[str, str]]] = defaultdict(list)
         self._reserved: dict[str, str] = {}
         for block in runs["agent_block"].unique():
-            usual = _PREFERRED.get(results.manifest["agents"][block]["name"])
+            usual = _PREFERRED.get(results.manifest["agents"][block]["name"].rpartition(":")[2])
             if usual and usual not in self._reserved.values():
                 self._reserved[block] = usual
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from linmdp_bench.labels import NO_LOG, as_text
+from linmdp_bench.names import NO_LOG, as_text
 from linmdp_bench.report.selection import (
     at_largest_budget,
     failed,

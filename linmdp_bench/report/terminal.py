@@ -13,6 +13,7 @@ from linmdp_bench.results import Results
 
 _MOST_PROBLEMS = 10
 _UNLIMITED = 10_000
+_IN_ASCII = str.maketrans({"≤": "<=", "≥": ">=", "∞": "inf"})
 
 
 def print_summary(results: Results) -> None:
@@ -35,6 +36,7 @@ def print_summary(results: Results) -> None:
 def _print(table: Table, console: Console) -> None:
     """The first column becomes headings, which saves a narrow terminal its width."""
     _, *columns = zip(table.columns, table.numeric, strict=True)
+    signs = _IN_ASCII if console.options.ascii_only else {}
     sections: dict[str, RichTable] = {}
     for (heading, _), *cells in table.cells():
         if heading not in sections:
@@ -46,7 +48,7 @@ def _print(table: Table, console: Console) -> None:
                 sections[heading].add_column(
                     Text(name), justify="right" if numeric else "left", overflow="fold"
                 )
-        sections[heading].add_row(*(Text(value) for value, _ in cells))
+        sections[heading].add_row(*(Text(value.translate(signs)) for value, _ in cells))
     if not console.is_terminal:
         console.width = _UNLIMITED
     for section in sections.values():

@@ -1,20 +1,27 @@
-"""A study, expanded into its runs and the jobs that they need."""
+"""A study: read from its source, and expanded into its runs and the jobs that they need."""
 
-from collections.abc import Iterator
+import inspect
+import os
+import sys
+import tomllib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 
 from linmdp_agents import Traits
 from linmdp_bench.jobs.job import Job, short_digest
-from linmdp_bench.labels import NO_LOG, swept_by
-from linmdp_bench.study.fields import MOST_RUNS
+from linmdp_bench.names import NO_LOG, swept_by, unknown, within
+from linmdp_bench.study.fields import MOST_RUNS, validated
 from linmdp_bench.study.job_builder import JobBuilder
-from linmdp_bench.study.reading import StudyLike, read_study
-from linmdp_bench.study.references import check_references, within
 from linmdp_bench.study.report_options import Relation
-from linmdp_bench.study.runs import B, Run, Variant
-from linmdp_bench.study.schema import AgentBlock, LogBlock, Study
+from linmdp_bench.study.schema import AgentBlock, B, LogBlock, Run, Study, Variant
+
+StudyLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+_BUILT_IN = Path(__file__).parents[1] / "studies"
+#: The keys whose value is an import path. Under any other, an object is {import = path}.
+_PATH_KEYS = ("name", "id", "evaluation_env", "call", "import")
 
 
 @dataclass(frozen=True)
@@ -61,9 +68,13 @@ def _named(variant: Variant[Any]) -> dict[str, Any]:
 
 def plan_study(source: StudyLike) -> Plan:
     """Check a whole study, building each of its environments, logs and agents once."""
-    study, folder = read_study(source)
-    check_references(study)
-    builder, runs = JobBuilder(folder, search=study.worst_gap == "search"), []
+    live: dict[str, Any] = {}
+    if isinstance(source, Mapping):
+        table = {"title": "Study", **_with_paths(source, live)}
+        study, folder = validated(Study, table, "the study"), Path.cwd()
+    else:
+        study, folder = read_study(os.fspath(source))
+    builder, runs = JobBuilder(folder, live, search=study.worst_gap == "search"), []
     for run in _runs(study, builder):
         runs.append(run)
         if len(runs) > MOST_RUNS:
@@ -71,6 +82,39 @@ def plan_study(source: StudyLike) -> Plan:
     _require_all_used(study, runs)
     _require_data_for_report(study, runs)
     return Plan(study, [(run, builder.jobs(run)) for run in runs])
+
+
+def built_in_studies() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_BUILT_IN.glob("*.toml"))}
+
+
+def read_study(source: str) -> tuple[Study, Path]:
+    """A built-in study or a file, and the folder in which its files and modules are looked for."""
+    built_in = built_in_studies()
+    if not (path := built_in.get(source, Path(source))).is_file():
+        nearby = map(str, sorted(path.parent.glob("*.toml")))
+        raise ValueError(unknown("study", source, [*built_in, *nearby]))
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"{path} is not TOML in UTF-8: {error}") from None
+    return validated(Study, {"title": path.stem, **table}, path.name), path.resolve().parent
+
+
+def _with_paths(value: Any, live: dict[str, Any], key: str = "") -> Any:
+    """`value` with import paths for its classes and functions. `live` gets those of no module."""
+    if isinstance(value, Mapping):
+        return {name: _with_paths(item, live, name) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_paths(item, live) for item in value]
+    if not (inspect.isclass(value) or inspect.isfunction(value)):
+        return value
+    module, name = value.__module__, value.__name__
+    if module == "__main__" or getattr(sys.modules.get(module), name, None) is not value:
+        module = "__main__"
+        while live.setdefault(f"{module}:{name}", value) is not value:
+            name += "'"
+    return f"{module}:{name}" if key in _PATH_KEYS else {"import": f"{module}:{name}"}
 
 
 def _variants(blocks: list[B]) -> list[Variant[B]]:
@@ -88,7 +132,7 @@ def _runs(study: Study, builder: JobBuilder) -> Iterator[Run]:
             with within(f"agent {agent.label!r}"):
                 if not (budgets := block.episodes or env.block.episodes or study.episodes):
                     raise ValueError("episodes is missing; set it at the top of the study")
-                traits = builder.agent(agent, min(budgets)).traits
+                traits = builder.traits(agent, min(budgets))
                 given = _logs_for(block, traits, here, env.label)
             rewards: list[str | None] = [*block.rewards] if block.rewards else [None]
             seeds = block.seeds or study.seeds

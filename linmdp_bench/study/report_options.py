@@ -2,16 +2,21 @@
 
 # ruff: noqa: RUF012 (pydantic copies mutable defaults)
 
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
-from linmdp_bench.spelling import require_known
-from linmdp_bench.study.fields import Gap, Label, Names, Table, distinct, listed
+from linmdp_bench.names import require_known, within
+from linmdp_bench.study.fields import Gap, Keys, Label, Names, distinct, listed
 
 #: What a formula may use, beside x, y and swept arguments.
 FACTS = ("states", "actions", "dim", "horizon", "lambda_star", "transfer", "budget", "target")
+_MEASURED = ("episodes", "deployments", "target", "lambda_star", "transfer")
 
+#: The labels of each kind of block, and the values of each swept argument.
+Titles = Mapping[str, Iterable[str]]
+Swept = Mapping[str, list[Any]]
 Figure = Literal["regret", "gap", "final-gap", "deployments", "worst-gap", "scaling"]
 Measure = Literal[
     "regret", "gap", "value", "worst_gap", "panel_gap", "episodes", "deployments", "seconds"
@@ -22,7 +27,7 @@ Inches = Annotated[float, Field(ge=1.5, le=20)]
 Point = Annotated[list[FiniteFloat], Field(min_length=2, max_length=2)]
 
 
-class Look(Table):
+class Look(Keys):
     """What a user may set of a figure. `size` is one panel's width and height in inches."""
 
     title: Label | None = None
@@ -33,7 +38,7 @@ class Look(Table):
     size: Annotated[list[Inches], Field(min_length=2, max_length=2)] | None = None
 
 
-class Bound(Table):
+class Bound(Keys):
     """A curve to draw beside the measured one: `points`, or `scale` times a product of `powers`.
 
     With no `scale` it shows a shape alone, and is drawn through the middle of the data.
@@ -66,7 +71,7 @@ def _bounds(value: Any) -> Any:
     return [{"powers": {"x": item}} if type(item) in (int, float) else item for item in given]
 
 
-class Relation(Table):
+class Relation(Keys):
     """A measure `y` against `x`. With a target, `y` is the cost of reaching that gap."""
 
     x: str
@@ -99,12 +104,27 @@ class Relation(Table):
         """What is read from each run."""
         return self.target_of if self.is_cost else self.y
 
+    def check(self, titles: Titles, swept: Swept, report: "ReportOptions") -> None:
+        """Refuse names that the study lacks. Only a plot can have an x that is not a number."""
+        for kind, known in titles.items():
+            require_known(kind, getattr(self, f"{kind}s") or (), known)
+        numeric = [name for name in swept if all(isinstance(v, int | float) for v in swept[name])]
+        require_known("x", [self.x], [*_MEASURED, *(swept if isinstance(self, Plot) else numeric)])
+        require_known("swept argument", self.worst_over or (), swept)
+        for bound in self.bound:
+            require_known("quantity", (name for name in bound.quantities if "." in name), numeric)
+            if "target" in bound.quantities and not self.is_cost:
+                raise ValueError("a bound uses the target, but there is none")
+        if self.x == "target" and len(report.targets_of(self.target_of)) < 2:
+            key = "gap_targets" if self.target_of == "gap" else "targets"
+            raise ValueError(f"x = 'target' needs two or more report.{key}")
+
 
 class Plot(Relation, Look):
     """A relation that is drawn as it is, with no power law."""
 
 
-class ReportOptions(Table):
+class ReportOptions(Keys):
     targets: Gaps = []
     gap_targets: Gaps = []
     rivals: Names | None = None
@@ -124,3 +144,12 @@ class ReportOptions(Table):
         """Each fit and plot, under the name that messages give it."""
         fits = {f"fit {number}": fit for number, fit in enumerate(self.fit, 1)}
         return fits | {f"plot {number}": plot for number, plot in enumerate(self.plot, 1)}
+
+    def check(self, titles: Titles, swept: Swept) -> None:
+        with within("report"):
+            named = filter(None, [*(self.rivals or ()), self.baseline])
+            require_known("agent", named, titles["agent"])
+            require_known("swept argument", self.worst_over or (), swept)
+        for name, relation in self.relations().items():
+            with within(f"report, {name}"):
+                relation.check(titles, swept, self)

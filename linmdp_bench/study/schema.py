@@ -1,37 +1,23 @@
-"""The keys of a study file and their types."""
+"""The keys of a study file, and the runs that its blocks stand for."""
 
 # ruff: noqa: RUF012 (pydantic copies mutable defaults)
 
 import itertools
 import math
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal, Self
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import (
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    FiniteFloat,
-    JsonValue,
-    model_validator,
-)
+from pydantic import BeforeValidator, ConfigDict, Field, FiniteFloat, JsonValue, model_validator
 
-from linmdp_bench.labels import is_tied
-from linmdp_bench.study.fields import (
-    MOST_RUNS,
-    SOME,
-    Budgets,
-    Count,
-    Label,
-    Names,
-    Seeds,
-    Table,
-    Whole,
-)
+from linmdp_agents import Traits
+from linmdp_bench.names import NO_LOG, is_tied, labelled, require_known, run_name, within
+from linmdp_bench.study.fields import MOST_RUNS, SOME, Budgets, Count, Keys, Label, Names, Seeds
 from linmdp_bench.study.report_options import ReportOptions
 
 
-class Tied(Table):
+class Tied(Keys):
     """An argument that is `scale` times a power of the run's budget."""
 
     scale: FiniteFloat = 1.0
@@ -54,7 +40,7 @@ def _with_id(env: Any) -> Any:
     return {"id": env} if isinstance(env, str) else env
 
 
-class RunOptions(Table):
+class RunOptions(Keys):
     """The options of `linmdp_agents.run`. `features` is an import path or a call."""
 
     features: str | dict[str, JsonValue] | None = None
@@ -63,11 +49,11 @@ class RunOptions(Table):
     horizon: Count | None = None
     reward_range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     monte_carlo: bool | None = None
-    evaluation_episodes: Annotated[Whole, Field(ge=2)] | None = None
+    evaluation_episodes: Annotated[Count, Field(ge=2)] | None = None
     score_every: Count | None = None
 
 
-class Block(Table):
+class Block(Keys):
     """A table whose other keys are arguments, of which `sweep` tries every combination."""
 
     model_config = ConfigDict(extra="allow")
@@ -139,7 +125,7 @@ class AgentBlock(Block):
         return self.label or self.name.rpartition(":")[2]
 
 
-class Study(Table):
+class Study(Keys):
     title: Label | None = None
     description: str = ""
     episodes: Budgets | None = None
@@ -149,3 +135,69 @@ class Study(Table):
     log: list[LogBlock] = []
     agent: Annotated[list[AgentBlock], Field(min_length=1)]
     report: ReportOptions = ReportOptions()
+
+    @model_validator(mode="after")
+    def _references_are_known(self) -> Self:
+        kinds: dict[str, Sequence[Block]] = {"env": self.env, "log": self.log, "agent": self.agent}
+        titles = {kind: _titles(kind, blocks) for kind, blocks in kinds.items()}
+        if NO_LOG in titles["log"]:
+            raise ValueError(f"a log cannot be labelled {NO_LOG!r}, which stands for no log")
+        titles["log"].append(NO_LOG)
+        swept: dict[str, list[Any]] = defaultdict(list)
+        for kind, blocks in kinds.items():
+            for block in blocks:
+                with within(f"{kind} {block.title!r}"):
+                    for other in ("env", "log"):
+                        if f"{other}s" in type(block).model_fields:
+                            require_known(other, getattr(block, f"{other}s") or (), titles[other])
+                for name, values in block.sweep.items():
+                    swept[f"{kind}.{name}"] += values
+        self.report.check(titles, swept)
+        return self
+
+
+def _titles(kind: str, blocks: Sequence[Block]) -> list[str]:
+    titles = Counter(block.title for block in blocks)
+    if repeated := [title for title, count in titles.items() if count > 1]:
+        raise ValueError(f"two [[{kind}]] blocks are called {repeated[0]!r}; give each a label")
+    return list(titles)
+
+
+B = TypeVar("B", bound=Block)
+
+
+@dataclass(frozen=True)
+class Variant(Generic[B]):
+    """A block with one combination of its swept values."""
+
+    block: B
+    swept: dict[str, Any]
+
+    @property
+    def label(self) -> str:
+        return labelled(self.block.title, self.swept)
+
+    def arguments(self, budget: int) -> dict[str, Any]:
+        given = self.block.arguments | self.swept
+        return {name: at_budget(value, budget) for name, value in given.items()}
+
+
+@dataclass(frozen=True)
+class Run:
+    env: Variant[EnvBlock]
+    log: Variant[LogBlock] | None
+    agent: Variant[AgentBlock]
+    reward: str | None
+    budget: int
+    seed: int
+    traits: Traits
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options of `run`. An agent's override its environment's."""
+        of_env, of_agent = self.env.block.run, self.agent.block.run
+        return of_env.model_dump(exclude_none=True) | of_agent.model_dump(exclude_none=True)
+
+    def __str__(self) -> str:
+        log = self.log.label if self.log else None
+        return run_name(self.env.label, log, self.agent.label, self.reward, self.budget, self.seed)

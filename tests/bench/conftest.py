@@ -5,9 +5,9 @@ import pytest
 from matplotlib import pyplot
 
 from linmdp_bench import run_study
+from linmdp_bench.jobs import workers
 from linmdp_bench.jobs.job import execute
 from linmdp_bench.report import canvas
-from linmdp_bench.running import runner
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -33,13 +33,13 @@ def done(monkeypatch):
     """Keeps jobs in this process, which is quicker, and lists the settings of the runs done."""
     runs = []
 
-    def in_process(jobs, workers):
+    def in_process(jobs, processes):
         for job in jobs:
             if job.settings["kind"] == "run":
                 runs.append(job.settings)
             yield job, execute(job)
 
-    monkeypatch.setattr(runner, "run_locally", in_process)
+    monkeypatch.setattr(workers, "run_locally", in_process)
     return runs
 
 

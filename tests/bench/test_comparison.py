@@ -1,3 +1,4 @@
+import io
 import random
 import sys
 import warnings
@@ -157,6 +158,29 @@ def test_figures_are_axes_to_edit():
     assert [text.get_text() for text in legend.texts] == ["a; b", "c"]
     with pytest.raises(ValueError, match="nothing to show"):
         found.plot("worst-gap")
+
+
+def test_a_sweep_is_drawn_from_the_settings_of_compared_agents():
+    agents = {f"b = {bonus}": LSVIUCB(bonus=bonus) for bonus in np.array([1, 0.01, 0.1])}
+    agents |= {"ridged": LSVIUCB(bonus=0.1, ridge=9.0), "other": HyQ()}
+    found = compare(agents, small, seeds=2)
+    regret = found.table().set_index("agent")["regret"]
+    ax = lb.plot_sweep(found, x="agent.bonus", y="regret")
+    expected = [[bonus, regret[f"b = {bonus}"]] for bonus in (0.01, 0.1, 1.0)]
+    assert ax.lines[0].get_xydata() == pytest.approx(np.array(expected))
+    assert ax.lines[1].get_xydata() == pytest.approx(np.array([[0.1, regret["ridged"]]]))
+    assert len(lb.plot_fit(found, "agent.bonus", "regret", agents="ridged").lines) == 1
+    assert ax.get_title() == found.plot().get_title() == "LinearMDP-v0"
+    with pytest.raises(ValueError, match="unknown x 'agent.batch'"):
+        lb.plot_sweep(found, x="agent.batch", y="regret")
+
+
+@pytest.mark.parametrize("own_axes", [False, True])
+def test_a_saved_pdf_has_no_type_3_fonts(own_axes):
+    with pyplot.rc_context({"pdf.fonttype": 3}):
+        ax = pyplot.subplots()[1] if own_axes else None
+        compare({"a": HyQ()}).plot(ax=ax).figure.savefig(file := io.BytesIO(), format="pdf")
+    assert b"/Type3" not in file.getvalue() and b"/CIDFontType2" in file.getvalue()
 
 
 def test_a_log_scale_spans_the_data_and_not_the_line_at_zero():

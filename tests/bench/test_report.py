@@ -65,7 +65,16 @@ def test_labels_stay_text_and_the_page_needs_nothing_else(bench, study):
     escaped = r"=SUM(1) \textless{}i\textgreater{}\$\textbackslash{}oops\$ 5\% \& \_{[}/x{]}"
     assert escaped in Path("out/tables/summary.tex").read_text()
     assert Path("out/figures/regret.pdf").read_bytes().startswith(b"%PDF")
+    assert b"/Type3" not in Path("out/figures/regret.pdf").read_bytes()
     assert Path("out/figures/regret.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_output_in_a_narrow_encoding_loses_nothing(bench, study):
+    study["agent"][0]["label"] = "λ"
+    bench(study | {"report": only() | {"gap_targets": 99}})
+    result = CliRunner(charset="cp1252").invoke(app, ["report", "out"])
+    assert result.exit_code == 0
+    assert r"\u03bb" in result.stdout and "<= 20" in result.stdout
 
 
 def test_negative_numbers_are_not_taken_for_formulas():

@@ -11,8 +11,7 @@ import pytest
 import linmdp_envs as le
 from linmdp_agents import HyQ, run
 from linmdp_bench import FailedRuns, load_results, plot_worst_gap, write_report
-from linmdp_bench.jobs import versions
-from linmdp_bench.running import runner
+from linmdp_bench.jobs import versions, workers
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "version-1"
 
@@ -162,15 +161,15 @@ def test_editing_a_module_reached_through_sys_path(
 
 
 def test_a_second_study_cannot_enter_a_folder_in_use(bench, study, monkeypatch):
-    alone = runner.run_locally
+    alone = workers.run_locally
 
-    def interrupted(jobs, workers):
+    def interrupted(jobs, processes):
         with pytest.raises(ValueError, match="another study is running in out"):
             bench(study | {"agent": [{"name": "LSVIUCB"}]})
-        yield from alone(jobs, workers)
+        yield from alone(jobs, processes)
 
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "run_locally", interrupted)
+        patch.setattr(workers, "run_locally", interrupted)
         assert set(bench(study)["agent"]) == {"HyQ"}
     assert set(bench(study | {"agent": [{"name": "LSVIUCB"}]})["agent"]) == {"LSVIUCB"}
 
@@ -242,13 +241,13 @@ def test_other_versions_are_run_again_unless_mixing_is_asked_for(bench, done, st
 
 
 def test_a_worker_with_other_versions_fails_its_runs(bench, study, monkeypatch):
-    honest = runner.run_locally
+    honest = workers.run_locally
 
-    def outdated(jobs, workers):
-        for job, record in honest(jobs, workers):
+    def outdated(jobs, processes):
+        for job, record in honest(jobs, processes):
             yield job, record | {"versions": record["versions"] | {"numpy": "1.0"}}
 
-    monkeypatch.setattr(runner, "run_locally", outdated)
+    monkeypatch.setattr(workers, "run_locally", outdated)
     with pytest.raises(FailedRuns, match="the worker has numpy 1.0, not 2"):
         bench(study)
 
@@ -292,3 +291,12 @@ def test_a_version_1_folder_opens_without_its_study_or_code():
     edit(Path("old/study.json"), '"version": 1', '"version": 3')
     with pytest.raises(ValueError, match="upgrade linmdp"):
         load_results("old")
+
+
+def test_a_version_2_folder_gives_the_table_that_it_was_stored_with(figures):
+    stored = VERSION_1.with_name("version-2")
+    shutil.copytree(stored, "old")
+    Path("lab.py").unlink()
+    assert "Cumulative regret against ridge" in write_report("old").read_text()
+    expected = pd.read_csv(stored / "results.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("old/results.csv")[expected.columns], expected)

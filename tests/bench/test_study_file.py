@@ -8,8 +8,7 @@ from typer.testing import CliRunner
 
 from linmdp_agents import HyQ
 from linmdp_bench.cli import app
-from linmdp_bench.study.plan import plan_study
-from linmdp_bench.study.reading import built_in_studies, read_study
+from linmdp_bench.study.plan import built_in_studies, plan_study, read_study
 
 SMALLEST = """
 episodes = 4000
@@ -68,7 +67,7 @@ def test_dry_run_lists_the_runs_and_writes_nothing(folder):
         (SMALLEST.replace("HyQ", "lab:Constnat"), "did you mean 'Constant'"),
         (SMALLEST.replace("HyQ", "nowhere:Agent"), "No module named 'nowhere'"),
         (SMALLEST.replace("HyQ", "lab:river"), "not an agent"),
-        (SMALLEST.replace("HyQ", "__main__:Agent"), "move what it names into a module"),
+        (SMALLEST.replace("HyQ", "__main__:Agent"), "unknown name in __main__"),
         (SMALLEST + "rigde = 1", "did you mean 'ridge'"),
         (SMALLEST + "seed = 1", "did you mean 'seeds'"),
         (SMALLEST + "sweep.ridge = [1, -1]", "HyQ (ridge=-1)': ridge"),
@@ -114,7 +113,7 @@ def test_a_dictionary_may_hold_what_python_users_write(study):
     study["agent"][0]["sweep"] = {"ridge": np.logspace(0, 1, 2)}
     assert listed(study)[-1][2:] == ("HyQ (ridge=10.0)", 9, 4)
     with pytest.raises(ValueError, match="by its import path"):
-        plan_study(study | {"agent": [{"name": HyQ}]})
+        plan_study(study | {"agent": [{"name": HyQ()}]})
 
 
 def test_whole_floats_and_no_break_spaces_are_ordinary(study):

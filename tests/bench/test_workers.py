@@ -12,9 +12,9 @@ import pytest
 
 import linmdp_envs as le
 from linmdp_bench import FailedRuns, load_results, run_study
+from linmdp_bench.jobs import workers as running
 from linmdp_bench.jobs.job import execute
-from linmdp_bench.running import cluster, runner
-from linmdp_bench.running.runner import Runner
+from linmdp_bench.runner import Runner
 from linmdp_bench.store import Store
 from linmdp_bench.study.plan import plan_study
 
@@ -52,7 +52,7 @@ def undisturbed(folder, monkeypatch):
     """The table that the study gives in this process, backwards, when nothing goes wrong."""
     (folder / "fixed").touch()
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "run_locally", lambda jobs, _: ((j, execute(j)) for j in jobs[::-1]))
+        patch.setattr(running, "run_locally", lambda jobs, _: ((j, execute(j)) for j in jobs[::-1]))
         run_study("s.toml", "plain", **QUIET)
     (folder / "fixed").unlink()
     return untimed("plain")
@@ -162,8 +162,8 @@ def test_a_scheduler_needs_no_linmdp_and_having_no_workers_is_told(study, monkey
         assert f"no workers. Waiting for one: start it with `dask worker {address}" in message
         sync(loop.loop, start_worker)
 
-    monkeypatch.setattr(cluster, "_QUIET_SECONDS", 0.1)
-    monkeypatch.setattr(cluster, "print", told, raising=False)
+    monkeypatch.setattr(running, "_QUIET_SECONDS", 0.1)
+    monkeypatch.setattr(running, "print", told, raising=False)
     with subprocess.Popen([sys.executable, "-c", SCHEDULER], stdout=subprocess.PIPE) as scheduler:
         loop.start()
         try:

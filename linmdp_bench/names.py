@@ -1,7 +1,9 @@
-"""What an environment, a log or an agent is called in tables and figures."""
+"""What an environment, a log or an agent is called, and errors that name the culprit."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from difflib import get_close_matches
 from typing import Any
 
 NO_LOG = "none"
@@ -38,3 +40,28 @@ def swept_by(x: str) -> tuple[str, str]:
     """The kind of block and the argument that a fit's x names. A measured x follows any."""
     kind, _, name = {"lambda_star": "env", "transfer": "log"}.get(x, x).partition(".")
     return kind, name
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    choices = {choice.lower(): choice for choice in known}
+    if close := get_close_matches(name.lower(), choices, n=1):
+        return f"unknown {what} {name!r}; did you mean {choices[close[0]]!r}?"
+    return f"unknown {what} {name!r}; there are {', '.join(choices.values()) or 'none'}"
+
+
+def require_known(what: str, names: Iterable[str], known: Iterable[str]) -> None:
+    known = list(known)
+    for name in names:
+        if name not in known:
+            raise ValueError(unknown(what, name, known))
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Say where in the study an error arose. A user's constructor may raise any kind."""
+    try:
+        yield
+    except Exception as error:
+        kind = "" if isinstance(error, ValueError | ImportError) else f"{type(error).__name__}: "
+        raised = ImportError if isinstance(error, ImportError) else ValueError
+        raise raised(f"{place}: {kind}{error}") from error

@@ -1,0 +1,166 @@
+"""A user's own code: how it enters the key of a job, and how it reaches a worker.
+
+What a script or a notebook defines travels by value. Modules are imported afresh, by the planner
+and then by each job, so that neither runs what Python imported before an edit.
+"""
+
+import gc
+import hashlib
+import importlib
+import pickle
+import re
+import sys
+import sysconfig
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+from linmdp_bench.jobs.by_value import Sent
+
+_INSTALLED = {"site-packages", "dist-packages"}
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+#: Never imported afresh, even from a checkout: we hold their classes.
+_SHARED = {"linmdp_envs", "linmdp_agents", "linmdp_baselines", "linmdp_bench", "gymnasium"}
+_IMPORT_LINE = re.compile(rb"^\s*(?:from \w+|import [\w., ]+)", re.MULTILINE)
+
+#: The objects that travel by value, under their import paths, while their code is in use.
+BY_VALUE: dict[str, Any] = {}
+
+
+class Source(NamedTuple):
+    """A module's `text`, and the `folder` of the search path that holds its file."""
+
+    folder: Path
+    text: bytes
+
+
+@dataclass(frozen=True)
+class UserCode:
+    search_path: tuple[str, ...] = ()
+    #: Each module, under a name such as "lab/agents.py".
+    files: dict[str, Source] = field(default_factory=dict)
+    sent: dict[str, Sent] = field(default_factory=dict)
+    #: The top-level packages that this code, or the study, names.
+    packages: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(
+        cls, modules: set[str], path: list[str], files: dict[str, Source], sent: dict[str, Sent]
+    ) -> "UserCode":
+        """The code behind `modules`, whose import from the search `path` loaded these `files`."""
+        lines = (line for file in files.values() for line in _IMPORT_LINE.findall(file.text))
+        named = [*modules, *b" ".join(lines).decode().replace(",", " ").split()]
+        folders = (*path, *(str(file.folder) for file in files.values()))
+        return cls(folders, files, sent, frozenset(map(_package, named)) - _SHARED)
+
+    def __or__(self, other: "UserCode") -> "UserCode":
+        path = tuple(dict.fromkeys(self.search_path + other.search_path))
+        packages = self.packages | other.packages
+        return UserCode(path, self.files | other.files, self.sent | other.sent, packages)
+
+    def digests(self) -> dict[str, str]:
+        of_files = {name: _sha256(file.text) for name, file in self.files.items()}
+        return of_files | {path: sent.digest for path, sent in self.sent.items()}
+
+    @contextmanager
+    def in_use(self) -> Iterator[dict[str, str]]:
+        """Run the very code that went into the key.
+
+        It yields the digests, filled in at its end, of any modules that the key does not cover.
+        """
+        unforeseen: dict[str, str] = {}
+        if not (self.files or self.sent):
+            yield unforeseen
+            return
+        with ExitStack() as stack:
+            path = list(self.search_path)
+            if any(_read(file.folder / name) != file.text for name, file in self.files.items()):
+                path.insert(0, self._copied_to(stack.enter_context(TemporaryDirectory())))
+            if self.sent and self.files:
+                gc.collect()  # or cloudpickle reuses an earlier job's class, with its old bases
+            start = time.time()
+            with importing_afresh(path) as loaded:
+                BY_VALUE.update({name: pickle.loads(s.pickled) for name, s in self.sent.items()})
+                yield unforeseen
+            for name, (folder, text) in loaded.items():
+                if text and start < (folder / name).stat().st_mtime < time.time():
+                    unforeseen[str(folder / name)] = "edited during the run"
+                elif name not in self.files:
+                    unforeseen[str(folder / name)] = _sha256(text)
+
+    def _copied_to(self, folder: str) -> str:
+        """For a worker whose disk lacks the modules, or holds a later edit."""
+        for name, file in self.files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(file.text)
+        return folder
+
+
+def unchanged(digests: Mapping[str, str]) -> bool:
+    """Whether the modules that `in_use` noted are still as they were."""
+    return all(_sha256(_read(Path(path)) or b"") == digest for path, digest in digests.items())
+
+
+def search_path(folder: Path) -> list[str]:
+    """The study's folder, the working folder, and the user's part of Python's path."""
+    folders = (str(Path(entry).resolve()) for entry in (str(folder), "", *sys.path))
+    return [entry for entry in dict.fromkeys(folders) if not _is_installed(entry)]
+
+
+@contextmanager
+def importing_afresh(path: Iterable[str]) -> Iterator[dict[str, Source]]:
+    """Set the user's modules aside. Yields those that the block imports, filled in at its end."""
+    set_aside = {name: sys.modules.pop(name) for name in _users_modules()}
+    python_path, loaded = sys.path.copy(), dict[str, Source]()
+    sys.path[:0] = path
+    importlib.invalidate_caches()
+    try:
+        yield loaded
+    finally:
+        for name, spec in _users_modules().items():
+            del sys.modules[name]
+            if spec.origin:
+                file = Path(spec.origin).absolute()
+                folder = file.parents[spec.name.count(".") + (file.stem == "__init__")]
+                loaded[file.relative_to(folder).as_posix()] = Source(folder, _read(file) or b"")
+                # Cached bytecode misses an edit that keeps a file's size and its second.
+                with suppress(OSError):
+                    Path(spec.cached or "").unlink()
+        sys.modules.update(set_aside)
+        sys.path[:] = python_path
+        BY_VALUE.clear()
+
+
+def _users_modules() -> dict[str, ModuleSpec]:
+    """Those that are Python files or plain folders, and lie outside what is installed."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        spec = getattr(module, "__spec__", None)
+        if isinstance(spec, ModuleSpec) and _package(name) not in _SHARED and name != "__main__":
+            place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
+            if place and (place.endswith(".py") or not spec.origin) and not _is_installed(place):
+                found[name] = spec
+    return found
+
+
+@cache
+def _is_installed(path: str) -> bool:
+    return bool(_INSTALLED & set(Path(path).parts)) or Path(path).is_relative_to(_STANDARD_LIBRARY)
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _read(path: Path) -> bytes | None:
+    return path.read_bytes() if path.is_file() else None
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
