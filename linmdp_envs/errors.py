@@ -17,7 +17,7 @@ class Argument:
 
 
 class ArgumentError(ValueError):
-    """Its message is its parts in a row: text, each `Argument`, and errors that it passes on."""
+    """Its message is its parts in a row: text, arguments, other errors, or tuples of these."""
 
     def __str__(self) -> str:
         return self.spelt(str)
@@ -26,6 +26,8 @@ class ArgumentError(ValueError):
         def text(part: object) -> str:
             if isinstance(part, ArgumentError):
                 return part.spelt(spell)
+            if isinstance(part, tuple):
+                return "".join(map(text, part))
             return spell(part) if isinstance(part, Argument) else str(part)
 
-        return "".join(map(text, self.args))
+        return text(self.args)

@@ -1,6 +1,6 @@
 """`linmdp data`: list, inspect, generate and convert offline logs."""
 
-import re
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import gymnasium as gym
 
     from linmdp_envs import Coverage, Dataset
+    from linmdp_envs.errors import Argument
 
 app = typer.Typer(help="List, inspect, generate and convert offline logs.", no_args_is_help=True)
 
@@ -34,20 +35,15 @@ Columns = Annotated[
 ]
 StateNames = Annotated[str | None, typer.Option(help="The states' names in order, as a,b,c.")]
 ActionNames = Annotated[str | None, typer.Option(help="The actions' names in order, as a,b,c.")]
+Stops = Annotated[
+    str | None,
+    typer.Option(metavar="ended|censored", help="Why episodes stop, where the log does not say."),
+]
 Approximate = Annotated[
     bool, typer.Option("--approximate", help="Accept a log that is only approximately of --env.")
 ]
 Force = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
 _TARGET_HELP = "An .npz or .csv file, or minari:ID."
-#: The remedies in the library's messages, as a command's options.
-_AS_TYPED = {
-    r"(?:columns=)?\{'(\w+)': None\}": r"--column \1=",
-    r"(?:columns=)?\{'(\w+)': \['x'\]\}": r"--column \1=x,",
-    r"(?:columns=)?\{'(\w+)': ('[^']*'|\.\.\.)\}": r"--column \1=\2",
-    r"first_step=(\d)": r"--first-step \1",
-    r"(state|action)_names=\[\.\.\.\]": r"--\1-names",
-    r"approximate=True.*": "--approximate",
-}
 
 
 @app.command("list")
@@ -79,13 +75,19 @@ def info(
     columns: Columns = None,
     state_names: StateNames = None,
     action_names: ActionNames = None,
+    stops: Stops = None,
     approximate: Approximate = False,
 ) -> None:
     """Show what is known about a log."""
     import numpy as np
 
+    from linmdp_envs import Outcome
+
     environment = _environment(env, settings)
-    data = load(source, environment, first_step, columns, state_names, action_names, approximate)
+    data = load(
+        source, environment, first_step, columns, state_names, action_names, approximate, stops
+    )
+    stops_of = {"ended": Outcome.ENDED, "cut off": Outcome.TIMED_OUT, "unknown": Outcome.UNKNOWN}
     steps, counts = np.unique(data.step, return_counts=True)
     facts = {
         "environment": data.origin,
@@ -98,6 +100,7 @@ def info(
         "states": _listed(data.state_names, data.state),
         "actions": _listed(data.action_names, data.action),
         "episodes": "none" if data.episode is None else f"{len(np.unique(data.episode)):,}",
+        "stops": ", ".join(f"{(data.outcome == x).sum():,} {word}" for word, x in stops_of.items()),
         "rewards": "none" if data.reward is None else _span(data.reward, ".4g"),
         "coverage of nu": _in_words(data.coverage),
         "of the sample": _in_words(data.sample_coverage),
@@ -160,13 +163,16 @@ def convert(
     columns: Columns = None,
     state_names: StateNames = None,
     action_names: ActionNames = None,
+    stops: Stops = None,
     approximate: Approximate = False,
     force: Force = False,
 ) -> None:
     """Write a log in another format."""
     _check_free(target, force)
     environment = _environment(env, settings)
-    data = load(source, environment, first_step, columns, state_names, action_names, approximate)
+    data = load(
+        source, environment, first_step, columns, state_names, action_names, approximate, stops
+    )
     _write(data, target, environment)
 
 
@@ -178,6 +184,7 @@ def load(
     state_names: str | None = None,
     action_names: str | None = None,
     approximate: bool = False,
+    stops: str | None = None,
 ) -> "Dataset":
     """`load_dataset`, with its options as they are typed on the command line."""
     import linmdp_envs as le
@@ -190,13 +197,30 @@ def load(
             columns=_column_mapping(columns) if columns else None,
             state_names=_names(state_names),
             action_names=_names(action_names),
+            stops=stops,
             approximate=approximate,
         )
     except ValueError as error:
-        message = str(error)
-        for in_python, typed in _AS_TYPED.items():
-            message = re.sub(in_python, typed, message)
-        raise ValueError(message) from error
+        raise ValueError(as_typed(error)) from error
+
+
+def as_typed(error: Exception) -> str:
+    """An error's message, with the arguments that it names spelt as a command's options."""
+    from linmdp_envs.errors import ArgumentError
+
+    return error.spelt(_as_option) if isinstance(error, ArgumentError) else str(error)
+
+
+def _as_option(argument: "Argument") -> str:
+    value = argument.value
+    if isinstance(value, dict):
+        ((name, heading),) = value.items()
+        if isinstance(heading, list):
+            heading = ",".join(heading) + ","
+        typed = "..." if heading is ... else shlex.quote(heading) if heading else ""
+        return f"--column {name}={typed}"
+    option = f"--{argument.name.replace('_', '-')}"
+    return f"{option} {shlex.quote(str(value))}" if type(value) in (str, int, float) else option
 
 
 def _names(text: str | None) -> list[str] | None:
@@ -242,7 +266,10 @@ def _write(data: "Dataset", target: str, env: "gym.Env[Any, Any] | None") -> Non
     from linmdp_envs.data.files import MINARI_PREFIX
 
     if target.startswith(MINARI_PREFIX):
-        target = str(data.to_minari(target.removeprefix(MINARI_PREFIX), env))
+        try:
+            target = str(data.to_minari(target.removeprefix(MINARI_PREFIX), env))
+        except ValueError as error:
+            raise ValueError(as_typed(error)) from error
     else:
         data.save(target)
     typer.echo(f"Wrote {len(data):,} tuples to {target}")

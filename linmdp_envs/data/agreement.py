@@ -13,6 +13,7 @@ import numpy as np
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Ints
 from linmdp_envs.data.origin import IF_APPROXIMATE
+from linmdp_envs.errors import ArgumentError
 from linmdp_envs.models.mdp import LinearMDP
 from linmdp_envs.transitions import Place, Transitions, refuse
 
@@ -44,7 +45,8 @@ def check(
         lambda row: (
             f"action {data.action[row]} in state {data.state[row]} at step {data.step[row]} cannot "
             f"lead to state {data.next_state[row]}, so the log belongs to another environment, "
-            f"or an episode ends here and 'terminated' does not say so{IF_APPROXIMATE}"
+            f"or an episode ends here and 'terminated' does not say so",
+            IF_APPROXIMATE,
         ),
         place,
     )
@@ -63,10 +65,11 @@ def weigh(of_rewards: list[float], of_next_states: list[float]) -> None:
     if np.logaddexp.reduce(every) >= enough:
         by_rewards = np.logaddexp.reduce(of_rewards) >= enough - np.log(2)
         name = "reward" if by_rewards else "next_state"
-        raise ValueError(
+        raise ArgumentError(
             f"the log belongs to another environment: column {name!r} is too far from the model's "
             f"for chance to explain (at most 1 true log in {1 / FALSE_ALARM_RATE:,.0f} is "
-            f"refused){IF_APPROXIMATE}"
+            "refused)",
+            IF_APPROXIMATE,
         )
 
 
@@ -181,7 +184,8 @@ def against_means(
         "reward",
         lambda row: (
             f"{reward[row]:g} is too far from the model's mean of {means[row]:g} for noise to "
-            f"explain: is it a code for a missing value?{IF_APPROXIMATE.replace('; if', ' If')}"
+            "explain, and may be a code for a missing value",
+            IF_APPROXIMATE,
         ),
         place,
     )

@@ -1,6 +1,8 @@
 """Checks that an environment could have produced a log."""
 
 import math
+import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,15 +10,28 @@ import gymnasium as gym
 import numpy as np
 
 from linmdp_envs import checks
-from linmdp_envs.arrays import States
-from linmdp_envs.data import agreement, continuous_checks, endings
+from linmdp_envs.arrays import Floats, States, at_step
+from linmdp_envs.data import agreement, endings
 from linmdp_envs.data.origin import IF_APPROXIMATE
 from linmdp_envs.environments.env import LinearMDPEnv
 from linmdp_envs.environments.wrapping import Env, modelled, transforming_wrappers
+from linmdp_envs.errors import Argument, ArgumentError
+from linmdp_envs.exact.integration import fine_model
 from linmdp_envs.models.continuous import ContinuousMDP
-from linmdp_envs.storage.minari.library import ARRAY_SPACES
+from linmdp_envs.storage.minari import ARRAY_SPACES
 from linmdp_envs.storage.rows import Rows
-from linmdp_envs.transitions import Place, Transitions, by_index, check_range, is_indexed
+from linmdp_envs.transitions import (
+    Outcome,
+    Place,
+    Transitions,
+    by_index,
+    check_range,
+    is_indexed,
+    refuse,
+)
+
+#: An integral over n nodes is taken to be off by at most this many deviations over sqrt(n).
+_DEVIATIONS = 4
 
 
 def check_spaces(data: Transitions, env: Env, place: Place = by_index) -> None:
@@ -40,31 +55,35 @@ def check_spaces(data: Transitions, env: Env, place: Place = by_index) -> None:
 
 def conformed(rows: Rows, env: Env, approximate: bool = False, place: Place = by_index) -> Rows:
     """A log of unknown origin, checked against `env` and written as `env` would have logged it."""
+    base = modelled(env)
+    if base and transforming_wrappers(env) and not rows.numbering_is_arbitrary:
+        return rows
+    if isinstance(env.action_space, gym.spaces.Discrete):
+        rows = _in_actions(rows, env.action_space, place)
     if rows.numbering_is_arbitrary:
         kinds = {"state": rows.state_names, "action": rows.action_names}
-        wanted = " and ".join(f"{kind}_names=[...]" for kind, names in kinds.items() if names)
-        raise ValueError(
-            f"the log has names where the environment has numbers: read it with {wanted}, which "
-            "list the names in the order of those numbers"
+        wanted = [Argument(f"{kind}_names", [...]) for kind, names in kinds.items() if names]
+        raise ArgumentError(
+            "the log has names where the environment has numbers: read it with ",
+            (wanted[0], *((" and ", other) for other in wanted[1:])),
+            ", which list the names in the order of those numbers",
         )
-    base = modelled(env)
-    if base and transforming_wrappers(env):
-        return rows
     if base and isinstance(base.mdp, ContinuousMDP):
-        rows = continuous_checks.with_steps_shown(rows, base.mdp)
+        rows = _with_steps_shown(rows, base.mdp)
     rows = _in_space(rows, _state_space(env))
     check_spaces(rows.seen, env, place)
     if base is None:
         return rows
     mdp, numbered = base.mdp, is_indexed(rows.tuples.state)
     if isinstance(mdp, ContinuousMDP):
-        return continuous_checks.conformed(rows, mdp, base.reward_noise, approximate, place)
+        return _in_continuous_model(rows, mdp, base.reward_noise, approximate, place)
     rows.tuples.check(mdp.horizon, mdp.n_states if numbered else None, mdp.n_actions, place)
     changes = mdp.dynamics.distinct_steps > 1 or len(mdp.mean_rewards) > 1
     if rows.stationary and changes and not approximate:
-        raise ValueError(
+        raise ArgumentError(
             "the log has no steps, so it is of a stationary problem, but this environment changes "
-            f"with the step{IF_APPROXIMATE}"
+            "with the step",
+            IF_APPROXIMATE,
         )
     rows = endings.in_model(rows, mdp, approximate, place)
     if numbered and not approximate:
@@ -88,10 +107,22 @@ def is_unaltered(data: Transitions, env: Env) -> bool:
     if data.reward is None or base.reward_noise or base.sensor:
         return True
     if isinstance(base.mdp, ContinuousMDP):
-        means = continuous_checks.mean_rewards(data, base.mdp)
+        means = _mean_rewards(data, base.mdp)
     else:
         means = base.mdp.reward_table()[data.step, data.state, data.action]
     return np.allclose(data.reward, means, rtol=checks.TOLERANCE, atol=0)
+
+
+def _in_actions(rows: Rows, space: "gym.spaces.Discrete[Any]", place: Place) -> Rows:
+    """Numbers are the space's own. Names count from its start, unless they are its numbers too."""
+    names, action = rows.action_names, rows.tuples.action
+    if names and space.start and all(re.fullmatch(r"-?\d+", name) for name in names):
+        is_arbitrary = rows.numbering_is_arbitrary and rows.state_names is not None
+        rows = replace(rows, action_names=None, numbering_is_arbitrary=is_arbitrary)
+        return rows.in_actions(space, np.array(names, np.int64)[action], place)
+    if rows.numbering_is_arbitrary and names:
+        return rows
+    return rows.in_actions(space, action + space.start if names else action, place)
 
 
 def _state_space(env: Env) -> gym.Space[Any]:
@@ -115,6 +146,84 @@ def _in_space(rows: Rows, space: gym.Space[Any]) -> Rows:
         return states.reshape(-1, *space.shape).astype(space.dtype if real else states.dtype)
 
     before, after = shaped(rows.seen.state), shaped(rows.seen.next_state)
+    if len(space.shape) != 1:
+        rows = replace(rows, state_columns=None)
     if rows.observation is None:
         return rows.with_tuples(state=before, next_state=after)
     return replace(rows, observation=before, next_observation=after)
+
+
+def _with_steps_shown(rows: Rows, mdp: ContinuousMDP) -> Rows:
+    """States that were logged as their coordinates alone get the step that observations end in."""
+    data = rows.seen
+    if data.state[:1].size == mdp.state_dim and data.state.dtype.kind == "f":
+        data.state = np.column_stack([data.state.reshape(len(data), -1), data.step])
+        data.next_state = np.column_stack([data.next_state.reshape(len(data), -1), data.step + 1])
+        rows = replace(rows, state_columns=None)
+    return replace(rows, tuples=data, observation=None, next_observation=None)
+
+
+def _in_continuous_model(
+    rows: Rows, mdp: ContinuousMDP, reward_noise: float, approximate: bool, place: Place
+) -> Rows:
+    """The same rows, ended as the model's own environment would end them."""
+    data, lacking = rows.tuples, rows.tuples.lacks_next
+    if rows.stationary:
+        raise ValueError("the log has no steps, which a log of a continuous model needs")
+    refuse(
+        data.state[:, -1] != data.step,
+        "state",
+        lambda row: (
+            f"its last entry must be the step, {data.step[row]}, but is {data.state[row, -1]:g}"
+        ),
+        place,
+    )
+    final = data.step == mdp.horizon - 1
+    ended = (data.outcome == Outcome.ENDED) & ~final
+    if not approximate:
+        refuse(
+            ended,
+            "terminated",
+            lambda row: (f"episodes of this model last all {mdp.horizon} steps", IF_APPROXIMATE),
+            place,
+        )
+        phi = _features(data, mdp)
+        # Tuples are grouped by their step and their likeliest distribution.
+        groups = data.step * mdp.dim + phi.argmax(axis=1)
+        means, known = _mean_rewards(data, mdp), ~lacking & ~final
+        agreement.weigh(
+            list(agreement.against_means(data, means, mdp.theta, groups, reward_noise, place)),
+            list(_against_transitions(data[known], phi[known], groups[known], mdp)),
+        )
+    outcome = np.where(ended, Outcome.ENDED, Outcome.TIMED_OUT * (final | lacking))
+    return rows.with_tuples(outcome=outcome)
+
+
+def _mean_rewards(data: Transitions, mdp: ContinuousMDP) -> Floats:
+    means: Floats = (_features(data, mdp) * mdp.theta[data.step]).sum(axis=1)
+    return means
+
+
+def _features(data: Transitions, mdp: ContinuousMDP) -> Floats:
+    phi = np.empty((len(data), mdp.dim))
+    for h, part in data.by_step():
+        phi[data.step == h] = mdp.feature_map.taken(h, part.state, part.action)
+    return phi
+
+
+def _against_transitions(
+    data: Transitions, phi: Floats, groups: States, mdp: ContinuousMDP
+) -> Iterator[float]:
+    """Rivals that bet on the next state's features, averaged over actions, against their means."""
+    if not len(data):
+        return
+    finite, residuals, spread = fine_model(mdp), np.empty_like(phi), np.zeros(mdp.dim)
+    for h, part in data.by_step():
+        by_part = finite.features(h + 1).mean(axis=1).reshape(len(mdp.parts), -1, mdp.dim)
+        expected = phi[data.step == h] @ at_step(mdp.mixing, h) @ by_part.mean(axis=1)
+        residuals[data.step == h] = mdp.feature_map(h + 1, part.next_state).mean(axis=1) - expected
+        spread = np.maximum(spread, by_part.std(axis=1).max(axis=0))
+    slack = _DEVIATIONS * spread / np.sqrt(finite.n_states / len(mdp.parts))
+    stake = agreement.LARGEST_STAKE
+    for coordinate, error in zip(residuals.T, slack, strict=True):
+        yield from agreement.bets(stake * coordinate, groups, stake * error)

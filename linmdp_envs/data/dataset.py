@@ -9,13 +9,13 @@ from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import gymnasium as gym
 import numpy as np
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Immutable, Ints, frozen
-from linmdp_envs.data import consistency, endings, minari, sampling, selection
-from linmdp_envs.data.origin import Origin, make_ours
-from linmdp_envs.data.provenance import Provenance
+from linmdp_envs.data import consistency, endings, sampling, selection
+from linmdp_envs.data.origin import Origin, Provenance, make_ours
 from linmdp_envs.display import html_table
 from linmdp_envs.environments.wrapping import (
     Env,
@@ -28,9 +28,9 @@ from linmdp_envs.exact.coverage import Coverage, coverage, coverage_of_tuples
 from linmdp_envs.exact.occupancies import Occupancy
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.mdp import LinearMDP
-from linmdp_envs.storage import episodes, native
+from linmdp_envs.storage import episodes, minari, native
+from linmdp_envs.storage.archive import write_archive
 from linmdp_envs.storage.atomic import PathLike, path_text
-from linmdp_envs.storage.minari import writing
 from linmdp_envs.storage.rows import Rows, well_formed
 from linmdp_envs.transitions import Outcome, Place, PlainRows, Transitions, by_index, is_indexed
 
@@ -46,9 +46,10 @@ class Dataset(Immutable):
 
     `state` and `next_state` are state numbers where the log has them, and otherwise observations.
     A log with both keeps the latter in `observation` and `next_observation`. `state_names[i]` and
-    `action_names[i]` name number i. `episode` numbers the episodes, and is None for independent
-    tuples. `propensity` is the chance that the behaviour gave to the logged action. In a
-    `stationary` log every row holds at any step, and `step` is 0. `nu` (H, S, A) is the
+    `action_names[i]` name number i, and `state_columns` are the headings of a vector state.
+    `outcome` says what followed each row. `episode` numbers the episodes, and is None for
+    independent tuples. `propensity` is the chance that the behaviour gave to the logged action. In
+    a `stationary` log every row holds at any step, and `step` is 0. `nu` (H, S, A) is the
     distribution of a tuple picked at random from those of its step, and is 0 at a step with none.
     On a continuous model it is an occupancy, of which a file keeps only the coverage.
 
@@ -74,6 +75,7 @@ class Dataset(Immutable):
         self.observation, self.next_observation = rows.observation, rows.next_observation
         self.episode, self.propensity = rows.episode, rows.propensity
         self.state_names, self.action_names = rows.state_names, rows.action_names
+        self.state_columns = rows.state_columns
         self.stationary, self.approximate = rows.stationary, known.approximate
         self.behaviour, self.seed, self.origin = known.behaviour, known.seed, known.environment
         self.nu = frozen(nu) if isinstance(nu, np.ndarray) else nu
@@ -108,14 +110,14 @@ class Dataset(Immutable):
         """A DataFrame, read as `load_dataset` reads a CSV file. Errors name rows by its index."""
         import pandas as pd
 
-        from linmdp_envs.storage.tables import headings, reading
+        from linmdp_envs.storage.tables import logs, table
 
         if not isinstance(frame, pd.DataFrame):
             raise ValueError(f"frame must be a pandas DataFrame, got {type(frame).__name__}")
         if named := [x for x in frame.index.names if x is not None and x not in frame.columns]:
             frame = frame.reset_index(named)
-        layout = headings.Layout.of(list(frame.columns), columns)
-        rows, place = reading.read(frame, layout, first_step, state_names, action_names)
+        cells = table.Table.of(frame, columns=columns)
+        rows, place = logs.read(cells, first_step, state_names, action_names)
         known = Provenance(approximate=checks.flag("approximate", approximate))
         return cls.adopted(endings.with_stops(rows, stops), env, known, place)
 
@@ -142,6 +144,8 @@ class Dataset(Immutable):
         if suspects and not origin.wrappers and not consistency.is_unaltered(transitions, env):
             origin = replace(origin, wrappers=suspects)
         rows = Rows(transitions, episode=episodes.numbered(transitions.step == 0))
+        if isinstance(space := env.action_space, gym.spaces.Discrete):
+            rows = rows.in_actions(space, transitions.action + space.start)
         return cls(rows, Provenance(behaviour, int(seed), origin), mdp=_model_of(env))
 
     def __len__(self) -> int:
@@ -232,6 +236,19 @@ class Dataset(Immutable):
         """(H, S, A) of the model that the log is known to come from. S is 0 if it is continuous."""
         origin = self.origin
         return origin.model.shape if origin and origin.model and not origin.wrappers else None
+
+    @property
+    def n_states(self) -> int | None:
+        """The number of states that a model or the names declare, if agents see their numbers."""
+        declared = self.model_shape[1] if self.model_shape else len(self.state_names or ())
+        return declared if declared and is_indexed(self._rows.seen.state) else None
+
+    @property
+    def n_actions(self) -> int | None:
+        """The number of actions that a model, an action space or the names declare."""
+        if self.model_shape:
+            return self.model_shape[2]
+        return self._rows.n_actions or len(self.action_names or ()) or None
 
     def on(self, env: Env, *, approximate: bool = False) -> "Dataset":
         """The same log, checked to belong to `env`, whose features then measure its coverage.
@@ -337,8 +354,9 @@ class Dataset(Immutable):
         `terminated` and `truncated` mean what they do in Gymnasium: a clock's ending is truncated
         and not terminated.
         """
-        from linmdp_envs.storage.tables.frames import to_frame
+        from linmdp_envs.storage.tables.logs import to_frame
 
+        self._check_unweighted()
         rows = self._as_flagged() if self._rows.one_flag or self.model_shape else self._rows
         return to_frame(rows, one_flag=rows is not self._rows)
 
@@ -346,11 +364,7 @@ class Dataset(Immutable):
         """Write an .npz file, which keeps everything, or a .csv or .csv.gz file of the rows."""
         name = path_text("path", path)
         if name.lower().endswith(".npz"):
-            # A model too large to measure must not cost its log.
-            with suppress(ValueError):
-                _ = self.coverage, self.sample_coverage
-            nu = self.nu if isinstance(self.nu, np.ndarray) else None
-            native.write(path, self._rows, nu, self._provenance.as_json(), compress)
+            write_archive(path, native.FORMAT, native.VERSION, *self.packed(), compress=compress)
         elif name.lower().endswith(".csv.gz" if compress else (".csv", ".csv.gz")):
             from linmdp_envs.storage.tables import csv_files
 
@@ -359,23 +373,32 @@ class Dataset(Immutable):
             allowed = ".npz or .csv.gz to be compressed" if compress else ".npz or .csv or .csv.gz"
             raise ValueError(f"path must end in {allowed}, got {name!r}")
 
+    def packed(self) -> native.Packed:
+        """What an .npz file holds of it."""
+        # A model too large to measure must not cost its log.
+        with suppress(ValueError):
+            _ = self.coverage, self.sample_coverage
+        nu = self.nu if isinstance(self.nu, np.ndarray) else None
+        return native.packed(self._rows, nu, self._provenance.as_json())
+
     def to_minari(
         self, dataset_id: str, env: Env | None = None, max_episodes: int = 50_000
     ) -> Path:
         """Add the log to the local Minari datasets. `env` is needed where `make_env` would fail."""
+        self._check_unweighted()
         if self.origin and self.origin.wrappers:
             raise ValueError(f"Minari could not recover {self.origin}, so save an .npz file")
         if env is None and self.origin and self.origin.is_rebuildable:
             env = self.make_env()
         data = self if env is None else self.on(env)
         endings.check_stops(data.columns, matter=data.has_next)
-        return writing.write(
-            data._as_flagged() if data.model_shape else data._rows,
-            dataset_id,
-            minari.interface(env, data.origin),
-            {"algorithm_name": data.behaviour or "unknown", "description": repr(data)},
-            max_episodes,
-        )
+        rows = data._as_flagged() if data.model_shape else data._rows
+        facts = {"algorithm_name": data.behaviour or "unknown", "description": repr(data)}
+        return minari.write(rows, dataset_id, *_as_recorded(env, data.origin), facts, max_episodes)
+
+    def _check_unweighted(self) -> None:
+        if self._rows.tuples.weight is not None:
+            raise ValueError("only an .npz file keeps weights: export the log that they came from")
 
     def _as_flagged(self) -> Rows:
         """With `terminated` at the horizon, as a linmdp environment says it."""
@@ -411,6 +434,20 @@ class Dataset(Immutable):
 
 def _model_of(env: Env) -> LinearMDP | ContinuousMDP | None:
     return base.mdp if (base := modelled(env)) else None
+
+
+def _as_recorded(env: Env | None, origin: Origin | None) -> tuple[Env, bool]:
+    """An environment with the spaces that Minari is to keep, and whether it shows pairs (h, s)."""
+    if env is not None:
+        base = modelled(env)
+        return base or env, base is not None and base.feature_map.n_states is not None
+    if origin is None or origin.model is None or origin.model.sensor or not origin.model.shape[1]:
+        raise ValueError("Minari needs the spaces of this log's environment: pass it as env")
+    horizon, n_states, n_actions = origin.model.shape
+    spaces: Env = gym.Env()
+    spaces.observation_space = gym.spaces.MultiDiscrete([horizon + 1, n_states])
+    spaces.action_space = gym.spaces.Discrete(n_actions)
+    return spaces, True
 
 
 def _horizon_of(env: Env) -> int | None:

@@ -224,7 +224,8 @@ def _check_early_endings(data: Transitions, early: Bools, mdp: LinearMDP, place:
         "terminated",
         lambda row: (
             f"step {data.step[row]} cannot end an episode of {mdp.horizon} steps here, so the log "
-            f"belongs to another environment, or the episode was truncated{IF_APPROXIMATE}"
+            "belongs to another environment, or the episode was truncated",
+            IF_APPROXIMATE,
         ),
         place,
     )

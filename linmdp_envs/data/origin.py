@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import gymnasium as gym
@@ -12,12 +12,14 @@ from gymnasium.envs.registration import load_env_creator
 from linmdp_envs.data.fingerprint import Fingerprint
 from linmdp_envs.environments.env import LinearMDPEnv
 from linmdp_envs.environments.toy_text import from_gymnasium
-from linmdp_envs.environments.wrapping import Env, modelled, suspect_wrappers, transforming_wrappers
+from linmdp_envs.environments.wrapping import Env, modelled, transforming_wrappers, wrappers_of
+from linmdp_envs.errors import Argument, ArgumentError
+from linmdp_envs.exact.coverage import Coverage
 from linmdp_envs.models.mdp import LinearMDP
 
 IF_APPROXIMATE = (
-    "; if the log is meant to be only approximately of this environment, pass approximate=True to "
-    "load_dataset or to the log's on(env)"
+    "; if the log is meant to be only approximately of this environment, read it with ",
+    Argument("approximate", True),
 )
 
 
@@ -64,12 +66,14 @@ class Origin:
         """Refuse an environment other than this one."""
         other = Origin.of(env)
         difference = self.difference(other, rewards=rewards)
-        if not set(other.wrappers) <= set(self.wrappers) <= set(suspect_wrappers(env)):
+        layers = {type(layer).__name__ for layer in (*wrappers_of(env), env.unwrapped)}
+        if not set(other.wrappers) <= set(self.wrappers) <= layers:
             difference = difference or "wrappers"
         if difference:
-            raise ValueError(
+            raise ArgumentError(
                 f"the log belongs to another environment: it comes from {self}, not {other}, "
-                f"and they differ in their {difference}{IF_APPROXIMATE}"
+                f"and they differ in their {difference}",
+                IF_APPROXIMATE,
             )
 
     def check_claim(self, env: Env, *, rewards: bool = True) -> None:
@@ -112,6 +116,24 @@ class Origin:
     @property
     def is_rebuildable(self) -> bool:
         return is_ours(self.id) and self.kwargs is not None and not self.wrappers
+
+
+@dataclass(frozen=True)
+class Provenance:
+    behaviour: str | None = None
+    seed: int | None = None
+    #: The environment that the log is known to belong to.
+    environment: Origin | None = None
+    #: The environment that its file named, until it is checked against one.
+    claimed: Origin | None = None
+    #: Whether the user has said that it need not agree with the environment's model.
+    approximate: bool = False
+    #: Of "nu" and of "sample_nu", once it is computed or read from a file.
+    coverage: dict[str, Coverage] = field(default_factory=dict)
+
+    def as_json(self) -> dict[str, Any]:
+        """JSON has no infinity, so that is written as text."""
+        return dict(json.loads(json.dumps(asdict(self)), parse_constant=str))
 
 
 def is_ours(env_id: object) -> bool:

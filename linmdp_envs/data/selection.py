@@ -8,9 +8,9 @@ import numpy as np
 from numpy.random import RandomState
 
 from linmdp_envs import checks
-from linmdp_envs.arrays import Floats, Ints
+from linmdp_envs.arrays import Ints
+from linmdp_envs.data.behaviours import Nu, mixed
 from linmdp_envs.data.origin import Origin
-from linmdp_envs.exact.occupancies import Occupancy
 from linmdp_envs.storage import episodes
 from linmdp_envs.storage.rows import EXTRA_COLUMNS, Names, Rows
 from linmdp_envs.transitions import Transitions
@@ -43,6 +43,10 @@ def obstacle(first: Rows, second: Rows, ours: Origin | None, theirs: Origin | No
         return "the environment of one is unknown; name it with on(env)"
     if first.seen.state.shape[1:] != second.seen.state.shape[1:]:
         return "their states differ in shape"
+    if first.state_columns and set(first.state_columns) != set(
+        second.state_columns or first.state_columns
+    ):
+        return f"their states have the columns {first.state_columns} and {second.state_columns}"
     if first.stationary != second.stationary:
         return "only one has steps"
     for kind in ("state", "action"):
@@ -60,7 +64,10 @@ def joint_rows(parts: Sequence[Rows]) -> Rows:
     actions = _all_names([part.action_names for part in parts])
     if any(part.observation is None for part in parts):
         parts = [replace(x, tuples=x.seen, observation=None, next_observation=None) for x in parts]
-    tuples = [_renamed(part, states, actions) for part in parts]
+    columns = next(filter(None, (part.state_columns for part in parts)), None)
+    tuples = [_renamed(part, states, actions, columns) for part in parts]
+    sizes = [part.n_actions or 0 for part in parts]
+    reach = max(int(part.action.max(initial=0)) + 1 for part in tuples)
     extras: dict[str, Any] = {
         name: np.concatenate([part.extras[name] for part in parts])
         for name in EXTRA_COLUMNS
@@ -75,30 +82,21 @@ def joint_rows(parts: Sequence[Rows]) -> Rows:
         state_names=states,
         action_names=actions,
         numbering_is_arbitrary=parts[0].numbering_is_arbitrary or renumbered,
+        state_columns=columns,
+        n_actions=max(*sizes, reach, len(actions or ())) if any(sizes) else None,
         stationary=parts[0].stationary,
         one_flag=all(part.one_flag for part in parts),
         **extras,
     )
 
 
-def joint_nu(
-    nus: Sequence[Floats | Occupancy | None], steps: Sequence[Ints]
-) -> Floats | Occupancy | None:
-    if len(occupancies := [nu for nu in nus if isinstance(nu, Occupancy)]) == len(nus):
-        horizon = len(occupancies[0].visits[0].shares)
-        counts = np.array([np.bincount(step, minlength=horizon) for step in steps])
-        return Occupancy.mixed(occupancies, list(counts / counts.sum(axis=0).clip(1)))
-    weighted = [
-        nu * np.bincount(step, minlength=len(nu))[:, None, None]
-        for nu, step in zip(nus, steps, strict=True)
-        if isinstance(nu, np.ndarray)
-    ]
-    if len(weighted) < len(nus):
+def joint_nu(nus: Sequence[Any], steps: Sequence[Ints]) -> Nu | None:
+    """Each log's nu, weighed at each step by its share of the tuples."""
+    if any(nu is None for nu in nus):
         return None
-    mass = np.sum(weighted, axis=0)
-    totals = mass.sum(axis=(1, 2), keepdims=True)
-    nu: Floats = mass / np.where(totals > 0, totals, 1)
-    return nu
+    horizon = len(nus[0] if isinstance(nus[0], np.ndarray) else nus[0].visits[0].shares)
+    counts = np.array([np.bincount(step, minlength=horizon) for step in steps])
+    return mixed(nus, list(counts / counts.sum(axis=0).clip(1)))
 
 
 def _all_names(lists: Sequence[Names | None]) -> Names | None:
@@ -108,7 +106,9 @@ def _all_names(lists: Sequence[Names | None]) -> Names | None:
     return tuple(dict.fromkeys(name for names in lists for name in names or ()))
 
 
-def _renamed(rows: Rows, states: Names | None, actions: Names | None) -> Transitions:
+def _renamed(
+    rows: Rows, states: Names | None, actions: Names | None, columns: Names | None
+) -> Transitions:
     def renumbered(numbers: Ints, old: Names | None, new: Names | None) -> Ints:
         if old is None or new is None:
             return numbers
@@ -116,6 +116,9 @@ def _renamed(rows: Rows, states: Names | None, actions: Names | None) -> Transit
         return np.array([number_of[name] for name in old], np.int64)[numbers]
 
     data = rows.tuples
+    if columns and rows.state_columns:
+        order = [rows.state_columns.index(heading) for heading in columns]
+        data = replace(data, state=data.state[:, order], next_state=data.next_state[:, order])
     return replace(
         data,
         state=renumbered(data.state, rows.state_names, states),

@@ -8,14 +8,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from linmdp_envs import checks
+from linmdp_envs.errors import ArgumentError
 from linmdp_envs.storage.atomic import PathLike, atomic_path
+
+_Parsed = TypeVar("_Parsed")
 
 _METADATA_BYTES = 2**24
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, SyntaxError, TokenError)
@@ -42,9 +45,13 @@ def write_archive(
 
 
 def read_archive(
-    path: PathLike, kind: str, version: int
+    path: PathLike | IO[bytes], kind: str, version: int, older: Mapping[str, int] | None = None
 ) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-    """The metadata and arrays of a `kind` of file, up to a `version`. Use it within `reading`."""
+    """The metadata and arrays of a `kind` of file, up to a `version`. Use it within `reading`.
+
+    `older` has the kinds that this one replaced, with their last versions.
+    """
+    versions = {**(older or {}), kind: version}
     try:
         with zipfile.ZipFile(path) as archive:
             sizes = {entry: _unpacked_size(archive, entry) for entry in archive.infolist()}
@@ -52,7 +59,7 @@ def read_archive(
             header = entries.pop("metadata", None)
             if header is None or sizes[header] > _METADATA_BYTES:
                 raise ValueError(f"it is not a {kind} file")
-            metadata = _checked_metadata(_read(archive, header), kind, version)
+            metadata = _checked_metadata(_read(archive, header), kind, versions)
             checks.fits_in_memory("unpacking it", sum(sizes.values()))
             return metadata, {name: _read(archive, entry) for name, entry in entries.items()}
     except _DAMAGE as error:
@@ -67,7 +74,19 @@ def reading(path: PathLike) -> Iterator[None]:
     try:
         yield
     except (ValueError, OSError) as error:
-        raise ValueError(f"cannot read {path}: {error}") from error
+        raise ArgumentError(f"cannot read {path}: ", error) from error
+
+
+def parsed(kind: type[_Parsed], metadata: object) -> _Parsed:
+    """A dataclass from the keys that it has fields for."""
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        return TypeAdapter(kind).validate_python(metadata)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"]))
+        raise ValueError(f"its metadata are corrupt at {where}: {fault['msg']}") from error
 
 
 def compact(array: NDArray[Any]) -> NDArray[Any]:
@@ -99,10 +118,11 @@ def _read(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> NDArray[Any]:
         return npy.read_array(file, allow_pickle=False)
 
 
-def _checked_metadata(text: NDArray[Any], kind: str, version: int) -> dict[str, Any]:
+def _checked_metadata(text: NDArray[Any], kind: str, versions: Mapping[str, int]) -> dict[str, Any]:
     metadata = json.loads(str(text))
-    if not isinstance(metadata, dict) or metadata.get("format") != kind:
+    if not isinstance(metadata, dict) or str(metadata.get("format")) not in versions:
         raise ValueError(f"it is not a {kind} file")
+    version = versions[metadata["format"]]
     if (found := checks.integer("its format version", metadata.get("version"))) > version:
         raise ValueError(
             f"it has format version {found}, and this release reads up to {version}: upgrade linmdp"

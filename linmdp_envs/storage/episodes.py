@@ -6,11 +6,15 @@ from linmdp_envs.arrays import Bools, Ints
 from linmdp_envs.transitions import Outcome, Outcomes, Transitions
 
 
+def moved(data: Transitions) -> Bools:
+    """(N,): whether a row's state is not the next state of the row before it."""
+    differs = (data.state[1:] != data.next_state[:-1]).any(axis=tuple(range(1, data.state.ndim)))
+    return np.append(True, differs)[: len(data)]
+
+
 def starts(data: Transitions) -> Bools:
     """(N,): whether a row does not go on from where the row before it left off."""
-    moved = (data.state[1:] != data.next_state[:-1]).any(axis=tuple(range(1, data.state.ndim)))
-    broken = moved | (data.step[1:] != data.step[:-1] + 1) | data.terminated[:-1]
-    return np.append(True, broken)[: len(data)]
+    return moved(data) | (np.diff(data.step, prepend=0) != 1) | np.roll(data.terminated, 1)
 
 
 def numbered(first_rows: Bools) -> Ints:

@@ -4,19 +4,20 @@ Each version only added arrays and keys. Before version 3, two flags stood for `
 """
 
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linmdp_envs.arrays import Floats
 from linmdp_envs.storage import episodes
-from linmdp_envs.storage.archive import compact, read_archive, write_archive
-from linmdp_envs.storage.atomic import PathLike
-from linmdp_envs.storage.metadata import labels_in, labels_of, parsed
-from linmdp_envs.storage.rows import EXTRA_COLUMNS, Rows, well_formed
+from linmdp_envs.storage.archive import compact, parsed
+from linmdp_envs.storage.rows import EXTRA_COLUMNS, Labels, Rows, well_formed
 from linmdp_envs.transitions import Outcome, Transitions
 
 FORMAT, VERSION = "linmdp dataset", 3
+#: The metadata, which are JSON, and the arrays.
+Packed: TypeAlias = tuple[dict[str, Any], dict[str, NDArray[Any]]]
 
 _REQUIRED = ("step", "state", "action", "next_state", "terminated")
 _TUPLE_COLUMNS = tuple(field.name for field in fields(Transitions))
@@ -29,9 +30,7 @@ class _Contents:
     arrays: list[str]
 
 
-def write(
-    path: PathLike, rows: Rows, nu: Floats | None, facts: dict[str, Any], compress: bool
-) -> None:
+def packed(rows: Rows, nu: Floats | None, facts: dict[str, Any]) -> Packed:
     """`facts` are JSON, and join the metadata."""
     columns = {name: getattr(rows.tuples, name) for name in _TUPLE_COLUMNS + _FLAGS}
     arrays = {
@@ -39,23 +38,20 @@ def write(
         for name, array in (columns | rows.extras | {"nu": nu}).items()
         if array is not None
     }
-    metadata = {"arrays": list(arrays), **labels_of(rows), **facts}
-    write_archive(path, FORMAT, VERSION, metadata, arrays, compress=compress)
+    return {"version": VERSION, "arrays": list(arrays), **rows.labels, **facts}, arrays
 
 
-def read(path: PathLike) -> tuple[Rows, Floats | None, dict[str, Any]]:
-    """The rows, nu and metadata of a file."""
-    metadata, arrays = read_archive(path, FORMAT, VERSION)
+def unpacked(metadata: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Rows:
     if missing := {*_REQUIRED, *parsed(_Contents, metadata).arrays} - arrays.keys():
         raise ValueError(f"it lacks the arrays {sorted(missing)}")
     names = _TUPLE_COLUMNS if "outcome" in arrays else _TUPLE_COLUMNS + _FLAGS
     tuples: dict[str, Any] = {name: arrays.get(name) for name in names}
     extras: dict[str, Any] = {name: arrays.get(name) for name in EXTRA_COLUMNS}
-    rows = well_formed(Rows(Transitions(**tuples), **extras, **labels_in(metadata)))
+    rows = well_formed(Rows(Transitions(**tuples), **extras, **Labels.read(metadata)))
     if not arrays.keys() & {"outcome", "truncated"}:
         has_environment = bool(metadata.get("environment"))
         rows = _with_unknown_stops(replace(rows, one_flag=True), has_environment)
-    return rows, arrays.get("nu"), metadata
+    return rows
 
 
 def _with_unknown_stops(rows: Rows, has_environment: bool) -> Rows:

@@ -50,7 +50,7 @@ def _columns(frame: pd.DataFrame) -> dict[str, Column]:
         if (name := str(heading).strip().lower()) in columns:
             raise ValueError(f"two columns are called {name!r}")
         if name in _HEADINGS:
-            columns[name] = Column(name, cells, lambda row: f"row {frame.index[row]}")
+            columns[name] = Column(name, cells)
     if not {"state", "action"} <= set(columns) or frame.empty:
         raise ValueError(
             "a policy's table needs rows under the headings state and action; it cannot list all "

@@ -1,6 +1,6 @@
 """The rows of a log: what every format reads and writes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Ints, States
+from linmdp_envs.storage.archive import parsed
 from linmdp_envs.transitions import (
     Outcome,
     Place,
@@ -29,22 +30,38 @@ EXTRA_COLUMNS: dict[str, type | None] = {
 }
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Labels:
+    """What holds for all of a log's rows. Files keep it as JSON, and `Dataset` explains it."""
+
+    state_names: Names | None = None
+    action_names: Names | None = None
+    #: Whether the reader chose the numbers behind the names, which then fit no environment.
+    numbering_is_arbitrary: bool = False
+    state_columns: Names | None = None
+    n_actions: int | None = None
+    stationary: bool = False
+    #: Whether the log came without the flag `truncated`.
+    one_flag: bool = False
+
+    @staticmethod
+    def read(metadata: object) -> dict[str, Any]:
+        return asdict(parsed(Labels, metadata))
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(Labels)}
+
+
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """Tuples, and whatever else a log says of each. `Dataset` explains the fields."""
+class Rows(Labels):
+    """Tuples, and whatever else a log says of each."""
 
     tuples: Transitions
     episode: Ints | None = None
     propensity: Floats | None = None
     observation: States | None = None
     next_observation: States | None = None
-    state_names: Names | None = None
-    action_names: Names | None = None
-    #: Whether the reader chose the numbers behind the names, which then fit no environment.
-    numbering_is_arbitrary: bool = False
-    stationary: bool = False
-    #: Whether the log came without the flag `truncated`.
-    one_flag: bool = False
 
     def __len__(self) -> int:
         return len(self.tuples)
@@ -68,6 +85,15 @@ class Rows:
     def with_tuples(self, **columns: Any) -> "Rows":
         return replace(self, tuples=replace(self.tuples, **columns))
 
+    def in_actions(self, space: Any, values: Ints, place: Place = by_index) -> "Rows":
+        """With these `values` of a Discrete space. Unless it starts at 0, they become names."""
+        allowed = range(space.start, space.start + space.n)
+        check_range("action", values, allowed, place)
+        rows = replace(self, n_actions=len(allowed)).with_tuples(action=values - allowed.start)
+        if allowed.start and not self.action_names:
+            return replace(rows, action_names=tuple(map(str, allowed)))
+        return rows
+
 
 def well_formed(rows: Rows, place: Place = by_index) -> Rows:
     """The same columns, checked against each other and in their standard types."""
@@ -77,6 +103,13 @@ def well_formed(rows: Rows, place: Place = by_index) -> Rows:
         for name, array in rows.extras.items()
     }
     rows = replace(rows, tuples=data, **extras)
+    if rows.action_names is None and data.action.min(initial=0) < 0:
+        codes, data.action = np.unique(data.action, return_inverse=True)
+        rows = replace(rows, action_names=tuple(map(str, codes)), numbering_is_arbitrary=True)
+    if rows.n_actions is not None:
+        check_range("action", data.action, range(rows.n_actions), place)
+    if rows.state_columns and (len(rows.state_columns),) != data.state.shape[1:]:
+        raise ValueError(f"state_columns do not fit states of shape {data.state.shape[1:]}")
     if len({getattr(x, "shape", None) for x in (rows.observation, rows.next_observation)}) > 1:
         raise ValueError("observation and next_observation must come together, in one shape")
     if (chance := rows.propensity) is not None:
@@ -96,13 +129,13 @@ def well_formed(rows: Rows, place: Place = by_index) -> Rows:
         if names is not None:
             if not is_indexed(values := getattr(data, name)):
                 raise ValueError("states that are vectors cannot have names")
-            check_range(name, values, range(len(checked_names(name, names))), place)
+            check_range(name, values, range(len(checked_names(f"{name}_names", names))), place)
     return rows
 
 
-def checked_names(kind: str, names: Any) -> Names:
+def checked_names(argument: str, names: Any) -> Names:
     if np.ndim(names) != 1 or not 0 < len(names) == len(set(map(str, names))):
-        raise ValueError(f"{kind}_names must be a list of distinct names, got {names!r}")
+        raise ValueError(f"{argument} must be a list of distinct names, got {names!r}")
     return tuple(map(str, names))
 
 
@@ -125,7 +158,6 @@ def _well_formed_tuples(data: Transitions, place: Place) -> Transitions:
     if is_indexed(data.state) != is_indexed(data.next_state):
         raise ValueError("state and next_state must both be integers, or both be observations")
     refuse(data.step < 0, "step", lambda row: f"{data.step[row]} is negative", place)
-    refuse(data.action < 0, "action", lambda row: f"{data.action[row]} is negative", place)
     check_range("outcome", data.outcome.astype(np.int64), range(Outcome.DONE + 1), place)
     return data
 

@@ -30,6 +30,9 @@ def each_line(change):
         CLEAN,
         *(CLEAN.replace(",", separator) for separator in (";", "\t", "|", ", ", " ", " ; ")),
         "\ufeff" + CLEAN,
+        CLEAN.replace(",", ";").replace(".", ","),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        *(f"{title}\n{CLEAN}" for title in ('My 5" log,,', "Log of state, action", "state action")),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.upper().replace("NEXT_STATE", " Next State "),
@@ -57,10 +60,10 @@ def test_files_as_people_save_them(load, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace(",", ";").replace(".", ","), "row 2, column 'reward': '0,25' has a comma"),
+        (CLEAN.replace(",", "\t").replace(".", ","), "row 2, column 'reward': '0,25' has a comma"),
+        (CLEAN.replace(",", ";").replace("0.", "0,"), "row 3, column 'reward': '-1.5' has a point"),
         (CLEAN.replace(".", ","), "row 2 has more values.*decimal comma"),
-        ("My log\n" + CLEAN, "row 1: .*title row"),
-        ("Log of state, action\n" + CLEAN, "row 1: .*title row"),
+        ("My log\n" + CLEAN.replace("action", "move"), "row 2: .*'action'"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         (CLEAN.replace("0,1,2", "3,1,2"), "row 3, column 'step': .*first_step=1"),
         (CLEAN.replace("-1.5", ""), "row 3, column 'reward': the value is missing"),

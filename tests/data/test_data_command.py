@@ -64,9 +64,7 @@ def test_mistakes_are_named(command, line, message):
 def test_a_files_own_headings(command, tmp_path):
     (tmp_path / "crm.csv").write_text("who,x,y,offer,done\na,1,2,mail,0\na,3,4,call,1\n")
     options = "--column episode=who --column state=x,y --column action=offer"
-    with pytest.raises(
-        ValueError, match="--column terminated='done' if .* --column terminated= if"
-    ):
+    with pytest.raises(ValueError, match="--column terminated=done if .* --column terminated= if"):
         command("info crm.csv --column state=x,y --column action=offer")
     assert "actions         call, mail" in command(f"info crm.csv {options} --column terminated=")
     command(f"convert crm.csv log.npz {options} --column terminated=done --action-names mail,call")

@@ -1,9 +1,9 @@
-"""The values in a table's columns: numbers, flags and names."""
+"""The values in one column of a table: numbers, flags, names, times and vectors."""
 
 import re
-import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,35 +12,42 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from linmdp_envs.arrays import Bools, Floats, Ints
-from linmdp_envs.storage.rows import Names
-from linmdp_envs.transitions import Place, refuse
+from linmdp_envs.transitions import refuse
 
 #: How R, NumPy, pandas, SQL and spreadsheets write an empty cell.
-_MISSING = ("", "NA", "NaN", "nan", "<NA>", "NULL", "N/A", "#N/A")
+MISSING = ("", "NA", "NaN", "nan", "<NA>", "NULL", "N/A", "#N/A")
 _FLAGS = {"true": 1, "false": 0, "yes": 1, "no": 0, "t": 1, "f": 0, "y": 1, "n": 0}
 #: Beyond this, a float no longer holds every integer.
 _LARGEST_INTEGER = 2**53
+_YEAR_FIRST = re.compile(r"\d{4}[-/]\d|\d{4}\.\d+\.\d|(19|20)\d{6}$")
+_OTHER_DATE = re.compile(r"\d[-/.]\d+[-/.]\d\d|\d[-/]\d{4}$|\d:\d\d|[a-z]{3}\W+(\d+\W+)?\d{4}")
+#: A list or an array as Python prints it, or a tuple unless it is a label such as (2, 3).
+_VECTOR = re.compile(r"\[.*\]|\(.*\..*\)", re.DOTALL)
+_BETWEEN_ENTRIES = re.compile(r"np\.\w+|[][(),]")
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """One column's cells. Each distinct value is parsed once."""
+    """One column's cells, whose index names their rows. Each distinct value is parsed once."""
 
     heading: str
     cells: "pd.Series[Any]"
-    place: Place
+    decimal_comma: bool = False
 
-    def refuse(self, wrong: Bools, cause: str) -> None:
+    def refuse(self, wrong: Bools, *cause: object) -> None:
         """Raise for the first wrong cell, whose text goes before `cause`."""
 
-        def explained(row: int) -> str:
+        def explained(row: int) -> object:
             text = self.text(row)
-            return f"{text!r} {cause}" if text else "the value is missing"
+            return (f"{text!r} ", cause) if text else "the value is missing"
 
-        refuse(wrong, self.heading, explained, self.place)
+        refuse(wrong, self.heading, explained, lambda row: f"row {self.cells.index[row]}")
 
     def text(self, row: int) -> str:
         return "" if pd.isna(cell := self.cells.iloc[row]) is True else str(cell).strip()
+
+    def texts(self) -> NDArray[Any]:
+        return self.each(str, object)
 
     @cached_property
     def distinct(self) -> tuple[Ints, list[str]]:
@@ -51,56 +58,53 @@ class Column:
             codes, values = pd.factorize(self.cells.map(str))
         return codes, [*(str(value).strip() for value in values.tolist()), ""]
 
+    def each(self, parse: Callable[[str], Any], dtype: type) -> NDArray[Any]:
+        """(N,): a function of each cell's text."""
+        codes, texts = self.distinct
+        return np.array([parse(text) for text in texts], dtype)[codes]
+
+    @property
+    def is_numeric(self) -> bool:
+        return pd.api.types.is_numeric_dtype(self.cells)
+
     @cached_property
     def missing(self) -> Bools:
-        if pd.api.types.is_numeric_dtype(self.cells):
+        if self.is_numeric:
             return self.cells.isna().to_numpy()
-        codes, texts = self.distinct
-        return np.array([text in _MISSING for text in texts], np.bool_)[codes]
+        return self.each(MISSING.__contains__, np.bool_)
 
     @cached_property
     def floats(self) -> Floats:
         """NaN where a cell is no number."""
-        if pd.api.types.is_numeric_dtype(self.cells):
+        if self.is_numeric:
             return self.cells.to_numpy(np.float64, na_value=np.nan, copy=True)
-        codes, texts = self.distinct
-        return np.array([_float_or_nan(text) for text in texts], np.float64)[codes]
-
-    @cached_property
-    def truths(self) -> Floats:
-        """1 or 0, and NaN where a cell is no flag."""
-        if pd.api.types.is_numeric_dtype(self.cells):
-            values = self.floats
-        else:
-            codes, texts = self.distinct
-            values = np.array([_FLAGS.get(x.lower(), _float_or_nan(x)) for x in texts])[codes]
-        return np.where((values == 0) | (values == 1), values, np.nan)
+        marks = str.maketrans(",.", ".,") if self.decimal_comma else {}
+        return self.each(lambda text: float_or_nan(text.translate(marks)), np.float64)
 
     def numbers(self, optional: bool = False) -> Floats:
         """Finite numbers; with `optional`, empty cells are 0."""
         values = np.where(self.missing, 0.0, self.floats) if optional else self.floats
-        wrong = ~np.isfinite(values)
-        if wrong.any() and "," in self.text(int(wrong.argmax())):
-            self.refuse(wrong, "has a comma: write a decimal point, and no thousands separator")
-        self.refuse(wrong, "is not a finite number")
+        if (wrong := ~np.isfinite(values)).any():
+            text = self.text(int(wrong.argmax()))
+            if self.decimal_comma and "." in text:
+                self.refuse(wrong, "has a point, but other numbers have decimal commas: use one")
+            if "," in text and not self.decimal_comma:
+                self.refuse(wrong, "has a comma: write a decimal point, and no thousands separator")
+            self.refuse(wrong, "is not a finite number")
         return values
 
-    def indices(self, optional: bool = False, hint: str = "") -> Ints:
+    def indices(self, optional: bool = False, hint: object = "", signed: bool = False) -> Ints:
         values = self.numbers(optional)
-        wrong = (values % 1 != 0) | (values < 0) | (values >= _LARGEST_INTEGER)
-        self.refuse(wrong, f"is out of range: it must be a whole number, from 0 up{hint}")
+        wrong = (values % 1 != 0) | (abs(values) >= _LARGEST_INTEGER) | (values < 0) & (not signed)
+        least = "" if signed else ", from 0 up"
+        self.refuse(wrong, f"is out of range: it must be a whole number{least}", hint)
         return values.astype(np.int64)
 
-    @cached_property
-    def says_unknown(self) -> Bools:
-        codes, texts = self.distinct
-        return np.array([text.lower() == "unknown" for text in texts], np.bool_)[codes]
-
-    def flags(self) -> Bools:
-        self.refuse(
-            np.isnan(self.truths) & ~self.says_unknown, "is none of true, false, yes, no, 1, 0"
-        )
-        return self.truths == 1
+    def flags(self, unless: Bools | bool = False) -> Bools:
+        values = self.each(lambda text: _FLAGS.get(text.lower(), float_or_nan(text)), np.float64)
+        self.refuse(~(np.isin(values, (0, 1)) | unless), "is none of true, false, yes, no, 1, 0")
+        raised: Bools = values == 1
+        return raised
 
     def groups(self) -> Ints:
         """A number for each label, in their order of appearance."""
@@ -108,81 +112,64 @@ class Column:
         codes, texts = self.distinct
         return pd.factorize(np.array(texts, object))[0][codes].astype(np.int64)
 
+    def dates(self) -> list[Floats]:
+        """Each way to read the cells as dates. 01/02/2024 has two, and most columns have none."""
+        if self.cells.dtype.kind in "mM":
+            return [self.cells.rank(method="dense").to_numpy(np.float64)]
+        first = self._first_text()
+        ways: list[dict[str, Any]] = [{"dayfirst": False}, {"dayfirst": True}]
+        if _YEAR_FIRST.match(first):
+            ways = [{"format": "ISO8601"}, {"yearfirst": True}]
+        elif not _OTHER_DATE.search(first.lower()):
+            return []
+        codes, texts = self.distinct
+        cells, readings = pd.Series(texts).mask(lambda x: x.isin(MISSING)), []
+        for way in ways:
+            with warnings.catch_warnings(action="ignore"):  # It warns of each format it guesses.
+                dates = pd.to_datetime(cells, errors="coerce", utc=True, **way)
+            if dates.count() == cells.count():
+                readings.append(dates.rank(method="dense").to_numpy(np.float64)[codes])
+        return readings
 
-def vectors(columns: Sequence[Column], optional: bool = False) -> NDArray[Any]:
-    """(N, d), in the columns' own type if they share one."""
-    values = np.column_stack([column.numbers(optional) for column in columns])
-    if all(pd.api.types.is_integer_dtype(column.cells) for column in columns):
-        return values.astype(np.int64)
-    single = all(column.cells.dtype == np.float32 for column in columns)
-    return values.astype(np.float32) if single else values
+    @cached_property
+    def entries(self) -> "list[Column] | None":
+        """If each cell holds a vector, a column for each of its coordinates."""
+        first = self._first_text()
+        if isinstance(self.cells.dtype, pd.CategoricalDtype) or not _VECTOR.fullmatch(first):
+            return None
+        vectors = [_vector_in(cell) for cell in self.cells.tolist()]
+        sizes = np.array([len(vector) for vector in vectors])
+        if not (size := sizes[(filled := self._filled).argmax()]):
+            return None  # A name in brackets.
+        self.refuse(filled & (sizes != size), f"is no vector of {size} numbers, as the first is")
+        blank = np.full(size, np.nan, np.float32)
+        values = np.array([vector if len(vector) else blank for vector in vectors])
+        return [replace(self, cells=pd.Series(x, self.cells.index)) for x in values.T]
 
+    @cached_property
+    def _filled(self) -> Bools:
+        return (self.cells.notna() & ~self.cells.isin(MISSING)).to_numpy(np.bool_)
 
-def numbered(
-    kind: str, columns: Sequence[Column], names: Names | None
-) -> tuple[list[Ints], Names | None]:
-    """The numbers of the states or actions in some columns, and their names if they have any.
-
-    Only the first column must be filled. Empty cells of the others give -1.
-    """
-    found = {text for column in columns for text in column.distinct[1]}
-    found -= set(_MISSING) - set(names or ())
-    words = {text for text in found if np.isnan(_float_or_nan(text))}
-    if words or (names and found <= set(names)):
-        names = names or _names_in(kind, columns, found, words)
-        numbers = [_by_name(kind, column, names) for column in columns]
-    else:
-        hint = f"; labels need {kind}_names=[...]"
-        if kind == "state":
-            hint += ", and measurements a list, as in columns={'state': ['x']}"
-        numbers = [np.where(x.missing, -1, x.indices(optional=True, hint=hint)) for x in columns]
-    columns[0].refuse(
-        numbers[0] < 0, f"stands for a missing value; if it is a name, list it in {kind}_names"
-    )
-    return numbers, names
-
-
-def _names_in(kind: str, columns: Sequence[Column], found: set[str], words: set[str]) -> Names:
-    """The categories of a categorical column, and otherwise the names in their natural order."""
-    if isinstance(dtype := columns[0].cells.dtype, pd.CategoricalDtype):
-        listed = dict.fromkeys(str(name).strip() for name in dtype.categories)
-        return (*listed, *sorted(found - listed.keys(), key=_natural))
-    if len(words) == 1 and len(found) > 1:
-        # One word in one cell, among numbers, is more likely a slip than a name.
-        holds = [np.isin(np.array(x.distinct[1]), list(words))[x.distinct[0]] for x in columns]
-        for column, wrong in zip(columns, holds, strict=True):
-            if np.sum(holds) == 1:
-                column.refuse(wrong, f"is no number; if it is a name, pass {kind}_names=[...]")
-    names = tuple(sorted(found, key=_natural))
-    spellings: dict[str, str] = {}
-    for name in names:
-        plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
-        if (other := spellings.setdefault(plain, name)) != name and len(plain) > 1:
-            raise ValueError(
-                f"the {kind}s {other!r} and {name!r} look like one name: spell them alike, or pass "
-                f"{kind}_names=[...] if they differ"
-            )
-    return names
+    def _first_text(self) -> str:
+        return self.text(0) if self.text(0) not in MISSING else self.text(self._filled.argmax())
 
 
-def _by_name(kind: str, column: Column, names: Names) -> Ints:
-    codes, texts = column.distinct
-    garbled = np.array(["\ufffd" in text for text in texts])[codes]
-    column.refuse(garbled, "is in another encoding: save the file as UTF-8")
-    number_of = {name: number for number, name in enumerate(names)}
-    numbers = np.array([number_of.get(text, -1) for text in texts], np.int64)[codes]
-    column.refuse((numbers < 0) & ~column.missing, f"is not among the {kind}_names")
-    return numbers
+def float_or_nan(text: str) -> float:
+    # `float` would read the name 1_2 as twelve.
+    try:
+        return np.nan if "_" in text else float(text.replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return np.nan
 
 
-def _natural(name: str) -> tuple[list[str], str]:
-    """s2 comes before s10."""
+def natural(name: str) -> tuple[list[str], str]:
+    """A key by which s2 comes before s10."""
     return [x.zfill(20) if x.isdigit() else x for x in re.split(r"(\d+)", name)], name
 
 
-def _float_or_nan(text: str) -> float:
-    # `float` would read the name 1_2 as twelve.
-    try:
-        return np.nan if "_" in text else float(text)
-    except ValueError:
-        return np.nan
+def _vector_in(cell: object) -> NDArray[Any]:
+    """The numbers in a cell, or none if it holds anything else."""
+    if isinstance(cell, str):
+        cell = [float_or_nan(x) for x in _BETWEEN_ENTRIES.sub(" ", cell).split()]
+    vector = np.ravel(np.asarray(cell))
+    return vector if vector.dtype.kind in "biuf" and not np.isnan(vector).all() else np.empty(0)

@@ -1,10 +1,12 @@
-"""CSV files, plain or gzipped, as frames."""
+"""CSV files, plain or gzipped. Logs and policies are read and written here alike."""
 
 import csv
 import gzip
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -13,33 +15,54 @@ import pandas as pd
 from numpy.lib import NumpyVersion
 
 from linmdp_envs import checks
+from linmdp_envs.errors import ArgumentError
 from linmdp_envs.storage.atomic import atomic_path
-from linmdp_envs.storage.tables.headings import Layout
+from linmdp_envs.storage.tables.table import OF_A_LOG, Table
 
 _SEPARATORS = ",;\t|"
+#: The headings are looked for in this many lines, since a title may stand above them.
+_TOP_LINES = 20
+#: The columns that may hold names, in which 007 is not 7.
+_LABELS = ("episode", "state", "action", "next_state")
 #: Reading a file takes up to this many times the size of its text.
 _TEXT_OVERHEAD = 12
 _ONE_VALUE_EACH = "Each row needs one value per heading: is there a decimal comma or a stray quote?"
 #: A spreadsheet runs text that starts like this as a formula, unless an apostrophe comes first.
-_FORMULA = r"'*[=+\-@]"
+_FORMULA = r"[' ]*[=+\-@\t\r]"
 #: Before 3.1, pandas rounds the last digit inexactly unless it is asked not to.
 _EXACT_FLOATS: dict[str, Any] = (
     {"float_precision": "round_trip"} if NumpyVersion(pd.__version__) < "3.1.0" else {}
 )
 
 
+def defused(frame: pd.DataFrame) -> pd.DataFrame:
+    """With an apostrophe before each cell and heading that a spreadsheet would run."""
+
+    def safe(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and re.match(_FORMULA, cell)
+        return f"'{cell}" if is_formula and not re.fullmatch(r"-\d+", cell) else cell
+
+    frame = frame.copy()
+    for name in frame.select_dtypes(exclude=["number", "bool"]):
+        frame[name] = frame[name].map(safe, na_action="ignore")
+    return frame.rename(columns=safe)
+
+
 def write(frame: pd.DataFrame, path: Path) -> None:
-    for name in frame.select_dtypes("category"):
-        frame[name] = frame[name].cat.rename_categories(
-            lambda x: re.sub(f"^(?={_FORMULA})", "'", x)
-        )
-    with atomic_path(path) as temporary:
-        packing: Any = "gzip" if _is_gzipped(path) else None
-        frame.to_csv(temporary, index=False, lineterminator="\n", compression=packing)
+    with (
+        atomic_path(path) as temporary,
+        temporary.open("wb") as file,
+        gzip.GzipFile(path.name, "wb", fileobj=file)
+        if _is_gzipped(path)
+        else nullcontext() as packed,
+    ):
+        defused(frame).to_csv(packed or file, index=False, lineterminator="\n")
 
 
-def read(path: Path, columns: Mapping[str, Any] | None) -> tuple[pd.DataFrame, Layout]:
-    """The cells, indexed by row as a spreadsheet counts them, and what the headings mean."""
+def read(
+    path: Path, names: Sequence[str] = OF_A_LOG, columns: Mapping[str, Any] | None = None
+) -> Table:
+    """The cells, indexed by row as a spreadsheet counts them. `Table.of` explains the options."""
     opened: Any = gzip.open if _is_gzipped(path) else open
     try:
         with opened(path, "rb") as file:
@@ -49,45 +72,60 @@ def read(path: Path, columns: Mapping[str, Any] | None) -> tuple[pd.DataFrame, L
                 checks.fits_in_memory("reading it", _TEXT_OVERHEAD * size)
         # A note in another encoding does no harm. A name in one is refused when it is read.
         with opened(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-            return _cells(file, columns)
+            return _table(file, names, columns)
     except (EOFError, zlib.error) as error:
         raise ValueError(f"it is cut short or corrupt ({error})") from error
     except (pd.errors.ParserError, csv.Error) as error:
-        raise ValueError(
-            f"{str(error).split('C error: ')[-1].strip()}. {_ONE_VALUE_EACH}"
-        ) from error
+        cause = str(error).split("C error: ")[-1].strip()
+        raise ValueError(f"{cause}. {_ONE_VALUE_EACH}") from error
 
 
 def _is_gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def _cells(file: IO[str], columns: Mapping[str, Any] | None) -> tuple[pd.DataFrame, Layout]:
+def _table(file: IO[str], names: Sequence[str], columns: Mapping[str, Any] | None) -> Table:
+    """The table under the first line that has our headings."""
     filled = ((row, line) for row, line in enumerate(file, 1) if line.strip(_SEPARATORS + ' "\n'))
-    top = list(islice(filled, 2))
-    if not top:
+    if not (top := list(islice(filled, _TOP_LINES))):
         raise ValueError("it is empty")
-    (row, heading), first = top[0], top[-1][1]
-    if "\0" in heading:
-        raise ValueError(f"row {row}: this is UTF-16, or not text; save the file as UTF-8")
-    separator = max(_SEPARATORS, key=heading.count) if set(heading) & set(_SEPARATORS) else " "
-    # np.savetxt writes its heading as a comment.
-    headings, values = (_fields(line, separator) for line in (heading.removeprefix("# "), first))
-    # R's write.table gives its row names no heading.
-    row_names = len(values) == len(headings) + 1 and values[-1].strip() != ""
-    row_names &= first.startswith('"') or (separator != "," and values[0] == "1")
-    try:
-        layout = Layout.of(["row names"] * row_names + headings, columns)
-    except ValueError as error:
-        raise ValueError(f"row {row}: {error}") from error
-    width = len(layout.headings)
+    if "\0" in top[0][1]:
+        raise ValueError(f"row {top[0][0]}: this is UTF-16, or not text; save the file as UTF-8")
+    faults: dict[tuple[bool, int], ValueError] = {}
+    for (row, line), (_, below) in zip(top, [*top[1:], top[-1]], strict=True):
+        separator = max(_SEPARATORS, key=line.count) if set(line) & set(_SEPARATORS) else " "
+        # np.savetxt writes its heading as a comment.
+        headings, values = (_fields(x, separator) for x in (line.removeprefix("# "), below))
+        # R's write.table gives its row names no heading.
+        row_names = len(values) == len(headings) + 1 and values[-1].strip() != ""
+        row_names &= below.startswith('"') or (separator != "," and values[0] == "1")
+        headings = ["row names"] * row_names + [_restored(x) for x in headings]
+        fit = len(headings) == len(values), sum(map(bool, headings))
+        try:
+            table = Table.of(pd.DataFrame(columns=headings), names, columns)
+        except ValueError as error:
+            faults.setdefault(fit, ArgumentError(f"row {row}: ", error))
+            continue
+        if separator == " " and not fit[0] and set(below) & set(_SEPARATORS):
+            continue  # A title that speaks of state and action.
+        table = _with_cells(table, file, separator, row, max(len(headings), len(values)))
+        if row_names and not table.frame[0].is_unique:
+            raise ValueError(f"its rows have one value more than its headings. {_ONE_VALUE_EACH}")
+        return table
+    raise faults[max(faults)] if faults else ValueError(_ONE_VALUE_EACH)
+
+
+def _with_cells(table: Table, file: IO[str], separator: str, skipped: int, width: int) -> Table:
+    labels = [at for name in _LABELS if isinstance(at := table.found.get(name), int)]
     file.seek(0)
+    for _ in range(skipped):  # Not by pandas, for which a quote in a title would open a cell.
+        file.readline()
     frame = pd.read_csv(
         file,
         sep=separator,
-        names=range(max(width, len(values))),
-        skiprows=row,
-        dtype=dict.fromkeys(layout.labels, str),
+        decimal="," if table.decimal_comma else ".",
+        names=range(width),
+        dtype=dict.fromkeys(labels, str),
         keep_default_na=False,
         na_values=[""],
         skip_blank_lines=False,
@@ -95,24 +133,31 @@ def _cells(file: IO[str], columns: Mapping[str, Any] | None) -> tuple[pd.DataFra
         low_memory=False,
         **_EXACT_FLOATS,
     )
-    frame.index += row + 1
+    frame.index += skipped + 1
     frame = frame.dropna(how="all")
-    _check_widths(frame, layout, separator)
-    if row_names and not frame[0].is_unique:
-        raise ValueError(f"its rows have one value more than its headings. {_ONE_VALUE_EACH}")
-    _unescape(frame, layout)
-    return frame, layout
+    if separator == ";" and not table.decimal_comma:
+        texts = frame[[at for at in table.used if at not in labels]].select_dtypes(exclude="number")
+        cells = (str(cell).strip() for at in texts for cell in texts[at].unique())
+        if any(re.fullmatch(r"[-+]?[\d.]*,\d+([eE][-+]?\d+)?", cell) for cell in cells):
+            return _with_cells(replace(table, decimal_comma=True), file, separator, skipped, width)
+    _check_widths(frame, table.headings, separator)
+    _restore_names(frame, labels)
+    return replace(table, frame=frame)
 
 
-def _unescape(frame: pd.DataFrame, layout: Layout) -> None:
-    names = {x for at in layout.labels for x in frame[at].dropna().unique()}
-    escaped = {x: x[1:] for x in names if re.match(f"'{_FORMULA}", x)}
+def _restored(text: str) -> str:
+    return text[1:] if re.match(f"'{_FORMULA}", text) else text
+
+
+def _restore_names(frame: pd.DataFrame, labels: list[int]) -> None:
+    names = {x for at in labels for x in frame[at].dropna().unique()}
+    escaped = {x: _restored(x) for x in names if x[0] == "'" and _restored(x) != x}
     if twice := sorted(x for x in escaped.values() if x in names and x not in escaped):
         raise ValueError(
             f"it has the name {twice[0]} both with an apostrophe in front and without. That may "
             "only keep a spreadsheet from running it, so write it one way, or rename one of the two"
         )
-    for at in layout.labels:
+    for at in labels:
         if escaped and frame[at].isin(escaped).any():
             frame[at] = frame[at].replace(escaped)
 
@@ -121,14 +166,14 @@ def _fields(line: str, separator: str) -> list[str]:
     return next(csv.reader([line.strip(" \n")], delimiter=separator, skipinitialspace=True), [])
 
 
-def _check_widths(frame: pd.DataFrame, layout: Layout, separator: str) -> None:
-    width = len(layout.headings)
+def _check_widths(frame: pd.DataFrame, headings: list[str], separator: str) -> None:
+    width = len(headings)
     if (beyond := frame.iloc[:, width:].notna().any(axis=1)).any():
         raise ValueError(
             f"row {beyond.idxmax()} has more values than the {width} headings. {_ONE_VALUE_EACH} "
             "If the first value is a row name, as R writes it, give it a heading"
         )
-    for at, heading in enumerate(layout.headings):
+    for at, heading in enumerate(headings):
         if pd.api.types.is_numeric_dtype(frame[at]):
             continue
         for text in map(str, frame[at].unique()):

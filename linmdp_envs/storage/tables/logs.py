@@ -1,0 +1,279 @@
+"""From a table to the rows of a log, and back."""
+
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from linmdp_envs.arrays import Bools, Ints, States
+from linmdp_envs.errors import Argument, ArgumentError
+from linmdp_envs.storage import episodes
+from linmdp_envs.storage.rows import Names, Rows, checked_names, well_formed
+from linmdp_envs.storage.tables.cells import MISSING, Column, float_or_nan, natural
+from linmdp_envs.storage.tables.order import IF_INDEPENDENT, episodes_and_steps
+from linmdp_envs.storage.tables.table import OF_A_LOG, Table, key
+from linmdp_envs.transitions import Outcome, Place, Transitions, refuse
+
+#: Headings that other libraries use for ours.
+_SYNONYMS = {
+    "reward": ("rewards", "rew", "r"),
+    "terminated": ("done", "dones", "terminal", "terminals", "isterminal", "terminations"),
+}
+#: What the column `terminated` says of a row whose outcome is unknown.
+_UNKNOWN = "unknown"
+
+
+def read(
+    table: Table,
+    first_step: int | None = None,
+    state_names: Sequence[str] | None = None,
+    action_names: Sequence[str] | None = None,
+) -> tuple[Rows, Place]:
+    """The rows, with episodes one after another, and where each stands in the table."""
+    if not len(table):
+        raise ValueError("it has headings but no rows")
+    # With episodes, an overlooked ending shows as a stop whose cause is unknown.
+    for name in ("reward",) if "episode" in table else _SYNONYMS:
+        for column in table.unused if table.lacks(name) else ():
+            if key(column.heading) in _SYNONYMS[name]:
+                raise table.question(name, column)
+    rows = _as_written(
+        table,
+        None if state_names is None else checked_names("state_names", state_names),
+        None if action_names is None else checked_names("action_names", action_names),
+    )
+    ended, cut, unknown = _flags_in(table)
+    episode, step = episodes_and_steps(table, ended | cut, first_step)
+    rows = replace(rows, episode=episode, stationary=episode is None and "step" not in table)
+    if "truncated" in table:
+        outcome = episodes.from_gymnasium_flags(step, ended, cut & (not rows.stationary))
+    else:
+        outcome = Outcome.DONE * ended
+    rows = rows.with_tuples(step=step, outcome=np.where(unknown, Outcome.UNKNOWN, outcome))
+    if episode is not None:
+        order = np.lexsort((step, episode))
+        table = table.part(order)
+        rows = _as_episodes(rows[order], table, episode[order], cut[order])
+    else:
+        lost = rows.tuples.lacks_next & ~(ended | cut | unknown)
+        cause = "the value is missing, and no later row of an episode gives it"
+        refuse(lost, "next_state", lambda _: cause, table.place)
+        if not (rows.stationary or step.any() or ended.all()):
+            warnings.warn(
+                "every row has step 0, so agents learn nothing of later steps; if the rows hold "
+                "at any step, pass columns={'step': None}",
+                stacklevel=3,
+            )
+    return well_formed(rows, table.place), table.place
+
+
+def to_frame(rows: Rows, one_flag: bool) -> pd.DataFrame:
+    """The frame that `read` takes back. With `one_flag` it has no column `truncated`."""
+    data = rows.tuples
+    arrays: dict[str, Any] = {
+        "episode": rows.episode,
+        "step": None if rows.stationary else data.step,
+        "state": data.state,
+        "action": data.action,
+        "reward": data.reward,
+        "next_state": data.next_state,
+        **_flag_columns(rows, one_flag),
+        "propensity": rows.propensity,
+        "observation": rows.observation,
+        "next_observation": rows.next_observation,
+    }
+    named = {"state": rows.state_names, "next_state": rows.state_names, "action": rows.action_names}
+    own = rows.state_columns or ()
+    if any(key(x).rstrip("0123456789") in map(key, OF_A_LOG) or f"next_{x}" in own for x in own):
+        own = ()  # They would be read back as something else.
+    headings = {"state": own, "next_state": [f"next_{heading}" for heading in own]}
+    columns: dict[str, Any] = {}
+    for name, array in arrays.items():
+        if array is None:
+            continue
+        if names := named.get(name):
+            part = {name: pd.Series(pd.Categorical.from_codes(array, pd.Index(names)))}
+        elif array.ndim == 1:
+            part = {name: pd.Series(array)}
+        else:
+            entries = array.reshape(len(array), np.prod(array.shape[1:])).T
+            titles = headings.get(name) or [f"{name}_{index}" for index in range(len(entries))]
+            part = dict(zip(titles, map(pd.Series, entries), strict=True))
+        for heading, cells in part.items():
+            if name == "next_state" and data.has_next is not None:
+                cells = cells.astype("Int64") if cells.dtype == np.int64 else cells
+                cells = cells.where(data.has_next)
+            columns[heading] = cells
+    return pd.DataFrame(columns)
+
+
+def _flag_columns(rows: Rows, one_flag: bool) -> dict[str, Any]:
+    data = rows.tuples
+    terminated: Any = data.ended(None)
+    if (unknown := data.outcome == Outcome.UNKNOWN).any():
+        if rows.episode is not None and np.array_equal(unknown, episodes.last_rows(rows.episode)):
+            return {}
+        terminated = np.where(unknown, _UNKNOWN, terminated.astype(object))
+    truncated = None if one_flag else data.outcome == Outcome.TIMED_OUT
+    return {"terminated": terminated, "truncated": truncated}
+
+
+def _flags_in(table: Table) -> tuple[Bools, Bools, Bools]:
+    """The rows that the table calls terminated, truncated, and unknown."""
+    ended = unknown = np.zeros(len(table), np.bool_)
+    cut = table["truncated"].flags() if "truncated" in table else ended
+    if "terminated" in table:
+        column = table["terminated"]
+        unknown = column.each(lambda text: text.lower() == _UNKNOWN, np.bool_)
+        ended = column.flags(unless=unknown)
+    return ended, cut, unknown
+
+
+def _as_written(table: Table, state_names: Names | None, action_names: Names | None) -> Rows:
+    """What the cells say, row by row, but for steps and outcomes."""
+    here = None if state_names else table.vector("state")
+    if here:
+        (state, next_state, has_next), states = _vector_states(table, here), None
+    else:
+        if isinstance(table.found["state"], list):
+            raise ValueError("states that are vectors cannot have names")
+        given = [table[name] for name in ("state", "next_state") if name in table]
+        (state, *following), states = _numbered("state", given, state_names)
+        has_next = following[0] >= 0 if following else np.zeros(len(table), np.bool_)
+        next_state = np.where(has_next, following[0], state) if following else state
+    (action,), actions = _numbered("action", [table["action"]], action_names)
+    reward = table["reward"].numbers() if "reward" in table else None
+    before, after = (
+        _vectors(table.vector(name) or [table[name]]) if name in table else None
+        for name in ("observation", "next_observation")
+    )
+    blank = np.zeros(len(table), np.int8)
+    return Rows(
+        Transitions(
+            0 * action, state, action, reward, next_state, outcome=blank, has_next=has_next
+        ),
+        propensity=table["propensity"].numbers() if "propensity" in table else None,
+        observation=before,
+        next_observation=after,
+        state_names=states,
+        action_names=actions,
+        numbering_is_arbitrary=(states, actions) != (state_names, action_names),
+        state_columns=table.own_headings("state", len(here)) if here and before is None else None,
+        one_flag="truncated" not in table,
+    )
+
+
+def _vector_states(table: Table, here: list[Column]) -> tuple[States, States, Bools]:
+    """The states, the next states, and where the latter are given."""
+    state = _vectors(here)
+    if "next_state" not in table or table["next_state"].cells.isna().all():
+        return state, state, np.zeros(len(table), np.bool_)
+    there = table.vector("next_state") or [table["next_state"]]
+    if len(here) != len(there):
+        raise ValueError(f"state has {len(here)} columns, but next_state has {len(there)}")
+    has_next = ~np.all([column.missing for column in there], axis=0)
+    for column in there:
+        column.refuse(column.missing & has_next, "is not a finite number")
+    next_state = np.where(has_next[:, None], _vectors(there, optional=True), state)
+    return state.astype(next_state.dtype, copy=False), next_state, has_next
+
+
+def _vectors(columns: Sequence[Column], optional: bool = False) -> NDArray[Any]:
+    """(N, d), in the columns' own type if they share one."""
+    values = np.column_stack([column.numbers(optional) for column in columns])
+    if all(pd.api.types.is_integer_dtype(column.cells) for column in columns):
+        return values.astype(np.int64)
+    single = all(column.cells.dtype == np.float32 for column in columns)
+    return values.astype(np.float32) if single else values
+
+
+def _numbered(
+    kind: str, columns: Sequence[Column], names: Names | None
+) -> tuple[list[Ints], Names | None]:
+    """The numbers of the states or actions in some columns, and their names if they have any.
+
+    Only the first column must be filled. Empty cells of the others give -1.
+    """
+    listed = Argument(f"{kind}_names", [...])
+    found = {text for column in columns for text in column.distinct[1]}
+    found -= set(MISSING) - set(names or ())
+    words = {text for text in found if np.isnan(float_or_nan(text))}
+    first = columns[0]
+    first.refuse(
+        first.missing & ~first.each(found.__contains__, np.bool_),
+        ("stands for a missing value; if it is a name, list it in ", listed),
+    )
+    if words or (names and set(map(float_or_nan, found)) <= set(map(float_or_nan, names))):
+        names = names or _names_in(kind, columns, found, words)
+        return [_by_name(kind, column, names) for column in columns], names
+    hint: object = ("; labels need ", listed)
+    if kind == "state":
+        hint = (hint, ", and measurements a list, as in ", Argument("columns", {"state": ["x"]}))
+    numbers = [x.indices(optional=True, hint=hint, signed=kind == "action") for x in columns]
+    return [np.where(x.missing, -1, y) for x, y in zip(columns, numbers, strict=True)], names
+
+
+def _names_in(kind: str, columns: Sequence[Column], found: set[str], words: set[str]) -> Names:
+    """The categories of a categorical column, and otherwise the names in their natural order."""
+    listed = Argument(f"{kind}_names", [...])
+    if isinstance(dtype := columns[0].cells.dtype, pd.CategoricalDtype):
+        categories = dict.fromkeys(str(name).strip() for name in dtype.categories)
+        return (*categories, *sorted(found - categories.keys(), key=natural))
+    if len(words) == 1 and len(found) > 1:
+        # One word in one cell, among numbers, is more likely a slip than a name.
+        holds = [column.each(words.__contains__, np.bool_) for column in columns]
+        for column, wrong in zip(columns, holds, strict=True):
+            if np.sum(holds) == 1:
+                column.refuse(wrong, "is no number; if it is a name, pass ", listed)
+    names = tuple(sorted(found, key=natural))
+    spellings: dict[str, str] = {}
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+        if (other := spellings.setdefault(plain, name)) != name and len(plain) > 1:
+            raise ArgumentError(
+                f"the {kind}s {other!r} and {name!r} look like one name: spell them alike, or ",
+                ("pass ", listed, " if they differ"),
+            )
+    return names
+
+
+def _by_name(kind: str, column: Column, names: Names) -> Ints:
+    garbled = column.each(lambda text: "\ufffd" in text, np.bool_)
+    column.refuse(garbled, "is in another encoding: save the file as UTF-8")
+    by_text = {name: number for number, name in enumerate(names)}
+    # 1.0 is the name 1, unless it is a name of its own.
+    by_value = {x: at for name, at in by_text.items() if not np.isnan(x := float_or_nan(name))}
+    numbers = column.each(lambda x: by_text.get(x, by_value.get(float_or_nan(x), -1)), np.int64)
+    column.refuse((numbers < 0) & ~column.missing, f"is not among the {kind}_names")
+    return numbers
+
+
+def _as_episodes(rows: Rows, table: Table, episode: Ints, cut: Bools) -> Rows:
+    """With what the episodes imply. Rows may be missing, but those that are there must fit."""
+    data, last = rows.tuples, episodes.last_rows(episode)
+    followed = ~last & (np.roll(data.step, -1) == data.step + 1)
+    implied = np.flatnonzero(data.lacks_next & followed)
+    data.next_state[implied], data.has_next = data.state[implied + 1], ~data.lacks_next | followed
+
+    def led_elsewhere(row: int) -> object:
+        state = data.next_state[row - 1]
+        state = repr(rows.state_names[state]) if rows.state_names else state
+        return f"{table.place(row - 1)} led its episode to {state}", IF_INDEPENDENT
+
+    refuse(
+        np.roll(~last & data.ended(None), 1),
+        "terminated",
+        lambda row: f"its episode already ended in {table.place(row - 1)}",
+        table.place,
+    )
+    refuse(np.roll(followed, 1) & episodes.moved(data), "state", led_elsewhere, table.place)
+    if "terminated" not in table:
+        data.outcome[last & ~cut] = Outcome.UNKNOWN
+        if "truncated" in table:  # What has no next state, and was not cut off, has ended.
+            data.outcome[last & ~cut & data.lacks_next] = Outcome.ENDED
+    return rows
