@@ -41,23 +41,18 @@ __all__ = [
     "write_report",
 ]
 
-_MODULES = {
-    **dict.fromkeys(["Comparison", "compare"], "comparison"),
-    **dict.fromkeys(["FailedRuns", "run_study", "write_report"], "runner"),
-    **dict.fromkeys(["Results", "load_results"], "results"),
-    **{name: "figures" for name in __all__ if name.startswith("plot_")},
-    "Estimate": "statistics",
-    "difference": "report.differences",
-}
+#: Where the names above are looked for, from the lightest module to the heaviest.
+_MODULES = ("statistics", "results", "runner", "report.differences", "figures", "comparison")
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `linmdp --help` and the workers wait for no plotting library.
     if name == "__version__":
         return import_module("linmdp_envs.version").__version__
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    modules = (import_module(f"{__name__}.{module}") for module in _MODULES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 
 def __dir__() -> list[str]:

@@ -15,7 +15,7 @@ from gymnasium.utils import EzPickle
 
 import linmdp_envs as le
 from linmdp_agents import run, traits_of
-from linmdp_bench import figures
+from linmdp_bench.figures import plot_named
 from linmdp_bench.jobs.job import Job
 from linmdp_bench.jobs.measures import measure_env, measure_run
 from linmdp_bench.jobs.recipes import as_env
@@ -37,13 +37,6 @@ from linmdp_envs.signatures import keyword_only, signature
 EnvLike: TypeAlias = Env | le.Model | Callable[[int], Env | le.Model]
 LogLike: TypeAlias = le.Dataset | Callable[[Env, int], le.Dataset]
 
-_FIGURES: dict[str, Callable[..., Any]] = {
-    "regret": figures.plot_regret,
-    "gap": figures.plot_gap,
-    "final-gap": figures.plot_final_gap,
-    "worst-gap": figures.plot_worst_gap,
-    "deployments": figures.plot_deployments,
-}
 _TABLES = {"summary": summary_table, "differences": difference_table, "aggregates": aggregate_table}
 
 
@@ -55,9 +48,7 @@ class Comparison(Results):
 
         By default it is the first of these that shows every agent.
         """
-        figure = figure or self._fullest_figure()
-        require_known("figure", [figure], _FIGURES)
-        return _FIGURES[figure](self, ax, **look)
+        return plot_named(figure or self._fullest_figure(), self, ax, look)
 
     def table(self, name: str = "summary") -> pd.DataFrame:
         """Means and intervals: "summary", "differences", or "aggregates" across environments."""

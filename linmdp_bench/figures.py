@@ -14,9 +14,8 @@ from matplotlib.axes import Axes
 
 from linmdp_bench.names import labelled, require_known
 from linmdp_bench.report.canvas import Chart, fill_axes, fill_figure
-from linmdp_bench.report.curves import deployment_chart, gap_chart, regret_chart
+from linmdp_bench.report.charts import CHARTS, worst_gap_chart
 from linmdp_bench.report.fits import Lines, relate
-from linmdp_bench.report.outcomes import final_gap_chart, worst_gap_chart
 from linmdp_bench.report.scaling import plain_chart, scaling_chart
 from linmdp_bench.report.styles import PAPER, Styles
 from linmdp_bench.results import KINDS, Results, ResultsLike, as_results
@@ -26,26 +25,22 @@ from linmdp_bench.study.report_options import Figure, Look, Plot, Relation
 
 def plot_regret(results: ResultsLike, ax: Any = None, **look: Any) -> Any:
     """Cumulative regret against episodes."""
-    results = as_results(results)
-    return _shown(regret_chart(results), results, ax, _look(results, "regret", look))
+    return plot_named("regret", results, ax, look)
 
 
 def plot_gap(results: ResultsLike, ax: Any = None, **look: Any) -> Any:
     """The gap of the policies played against episodes, or their return if V* is unknown."""
-    results = as_results(results)
-    return _shown(gap_chart(results), results, ax, _look(results, "gap", look))
+    return plot_named("gap", results, ax, look)
 
 
 def plot_final_gap(results: ResultsLike, ax: Any = None, **look: Any) -> Any:
     """The gap of each agent's recommended policy, with its interval and single seeds."""
-    results = as_results(results)
-    return _shown(final_gap_chart(results), results, ax, _look(results, "final-gap", look))
+    return plot_named("final-gap", results, ax, look)
 
 
 def plot_deployments(results: ResultsLike, ax: Any = None, **look: Any) -> Any:
     """The deployments made against episodes."""
-    results = as_results(results)
-    return _shown(deployment_chart(results), results, ax, _look(results, "deployments", look))
+    return plot_named("deployments", results, ax, look)
 
 
 def plot_worst_gap(
@@ -75,6 +70,12 @@ def plot_fit(results: ResultsLike, x: str, y: str, ax: Any = None, **keys: Any) 
     asked = validated(Relation, {"x": x, "y": y, **keys}, "plot_fit")
     results, fit = _related(as_results(results), asked)
     return _shown(scaling_chart([fit]), results, ax, _look(results, "scaling", look))
+
+
+def plot_named(name: Any, results: ResultsLike, ax: Any, look: dict[str, Any]) -> Any:
+    require_known("figure", [name], CHARTS)
+    results = as_results(results)
+    return _shown(CHARTS[name](results), results, ax, _look(results, name, look))
 
 
 def _related(results: Results, asked: Relation) -> tuple[Results, Lines]:

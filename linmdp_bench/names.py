@@ -29,11 +29,14 @@ def is_tied(value: Any) -> bool:
     return isinstance(value, dict) and "budget_power" in value
 
 
-def run_name(
-    env: str, log: str | None, agent: str, reward: str | None, budget: int, seed: int
-) -> str:
-    given = (f", log {log}" if log else "") + (f", reward {reward}" if reward else "")
-    return f"{agent} on {env}{given}, {budget} episodes, seed {seed}"
+def job_name(kind: str, run: Mapping[str, Any]) -> str:
+    """What the job of that `kind` does, for a `run` of a study's manifest."""
+    env, log = labelled(**run["env"]), run["log"] and labelled(**run["log"])
+    if kind != "run":
+        return f"measuring {env}" if kind == "env" else f"measuring the log {log} on {env}"
+    given = f", log {log}" * bool(log) + f", reward {run['reward']}" * bool(run["reward"])
+    agent = labelled(**run["agent"])
+    return f"{agent} on {env}{given}, {run['budget']} episodes, seed {run['seed']}"
 
 
 def swept_by(x: str) -> tuple[str, str]:

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
-from linmdp_bench.names import NO_LOG, labelled, require_known, run_name, value_text
+from linmdp_bench.names import NO_LOG, job_name, labelled, require_known, value_text
 from linmdp_bench.store import Store
 from linmdp_bench.study.report_options import ReportOptions
 from linmdp_envs.storage.atomic import PathLike
@@ -130,7 +130,7 @@ class Results:
             for kind, key in run["keys"].items():
                 if "result" not in (record := self.records[key]):
                     error = record.get("error", "it has not been run yet")
-                    problem = Problem(_described(kind, run), error, record.get("traceback", ""))
+                    problem = Problem(job_name(kind, run), error, record.get("traceback", ""))
                     found.setdefault(key, problem)
         return list(found.values())
 
@@ -221,12 +221,3 @@ def _numbers(result: dict[str, Any], names: tuple[str, ...]) -> dict[str, float]
 
 def _cell(value: Any) -> Any:
     return value_text(value) if isinstance(value, list | dict) else value
-
-
-def _described(kind: str, run: dict[str, Any]) -> str:
-    env, log = labelled(**run["env"]), run["log"] and labelled(**run["log"])
-    if kind == "env":
-        return f"measuring {env}"
-    if kind == "log":
-        return f"measuring the log {log} on {env}"
-    return run_name(env, log, labelled(**run["agent"]), run["reward"], run["budget"], run["seed"])

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from linmdp_bench.jobs.job import Job, Record, failure, short_digest
+from linmdp_bench.jobs.job import Job, Record, differences, failure, short_digest
 from linmdp_bench.jobs.user_code import unchanged
-from linmdp_bench.jobs.versions import differences
 from linmdp_bench.jobs.workers import workers
 from linmdp_bench.results import Results
 from linmdp_bench.spreadsheets import as_csv

@@ -7,7 +7,8 @@ import numpy as np
 
 import linmdp_agents as la
 import linmdp_envs as le
-from linmdp_agents.loop.interface import traits_of
+from linmdp_agents import traits_of
+from linmdp_agents.least_squares import Bounds
 from linmdp_envs import checks
 from linmdp_envs.arrays import Floats, Ints, States
 from linmdp_envs.policies import PolicyLike, members, tabulate
@@ -69,18 +70,30 @@ class _GridPolicy:
         return rows
 
 
-class _GridLoop:
+class _GridLoop(la.Loop):
     """A loop whose states are cell numbers, for agents that deploy whole policies."""
 
     def __init__(self, loop: la.Loop, grid: Grid, hides_rewards: bool) -> None:
         self._loop, self._grid, self._hides_rewards = loop, grid, hides_rewards
         self.features = le.OneHotFeatures(loop.horizon, grid.cells, loop.n_actions)
+        self.rng = loop.rng
         self._paid, self._visits = np.zeros((2, *self.features.shape))
 
-    def __getattr__(self, name: str) -> Any:
-        if name in ("horizon", "n_actions", "rng", "played", "remaining", "reward_range", "bounds"):
-            return getattr(self._loop, name)
-        raise ValueError(f"OnGrid cannot run an agent that uses loop.{name}")
+    @property
+    def played(self) -> int:
+        return self._loop.played
+
+    @property
+    def remaining(self) -> int:
+        return self._loop.remaining
+
+    @property
+    def reward_range(self) -> tuple[float, float]:
+        return self._loop.reward_range
+
+    @property
+    def bounds(self) -> Bounds:
+        return self._loop.bounds
 
     @property
     def offline(self) -> le.Transitions | None:

@@ -35,6 +35,7 @@ def bench(
     draw: Annotated[bool, Option("--report/--no-report", help="Write report.html.")] = True,
 ) -> None:
     """Run what is missing of a study, then write results.csv and the report."""
+    from linmdp_bench.names import job_name
     from linmdp_bench.runner import Runner
     from linmdp_bench.store import Store
     from linmdp_bench.study.plan import plan_study
@@ -49,8 +50,8 @@ def bench(
     runner = Runner(plan, Store(out), mix_versions)
     statuses = [runner.status(jobs["run"]) for _, jobs in plan.runs]
     if dry_run:
-        for status, (run, _) in zip(statuses, plan.runs, strict=True):
-            typer.echo(f"{status:8}  {run}")
+        for status, run in zip(statuses, plan.manifest()["runs"], strict=True):
+            typer.echo(f"{status:8}  {job_name('run', run)}")
     counts = Counter(statuses)
     typer.echo(
         f"{len(statuses)} runs: {counts['stored']} stored in {out}, {counts['to do']} to do."

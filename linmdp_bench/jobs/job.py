@@ -1,14 +1,18 @@
-"""One piece of work, named by everything that decides its result."""
+"""One piece of work, named by its settings and the versions of the libraries that it uses."""
 
 import hashlib
 import json
+import platform
 import random
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,7 +20,6 @@ import scipy.linalg  # noqa: F401  Its BLAS must be loaded before its threads ca
 from threadpoolctl import threadpool_limits
 
 from linmdp_bench.jobs.user_code import UserCode
-from linmdp_bench.jobs.versions import versions
 
 #: What a job leaves: "versions", and either "error" and "traceback", or "result", "seconds" and
 #: "imported", the digests of the user's modules that it imported and its key does not cover.
@@ -24,6 +27,8 @@ Record: TypeAlias = dict[str, Any]
 
 # Jobs seed global generators and swap modules, so the threads of a Dask worker take turns.
 _ONE_AT_A_TIME = threading.Lock()
+_ALWAYS = ("gymnasium", "numba", "numpy", "scipy")
+_DECISIVE = ("linmdp_envs", "linmdp_agents", "linmdp_baselines", "linmdp_bench.jobs")
 
 
 def digest(value: Any, length: int = 20) -> str:
@@ -70,3 +75,42 @@ def execute(job: Job) -> Record:
 
 def failure(job: Job, error: str, details: str = "") -> Record:
     return {"versions": job.versions, "error": error, "traceback": details}
+
+
+def versions(distributions: Iterable[str]) -> dict[str, str]:
+    """This process's versions of Python, linmdp, its numerical libraries and `distributions`."""
+    found = {name: _version(name) for name in sorted({*_ALWAYS, *distributions})}
+    python = ".".join(platform.python_version_tuple()[:2])
+    return {"python": python, "linmdp": f"{_version('linmdp')}+{_source_digest()}", **found}
+
+
+def differences(ours: Mapping[str, str], theirs: Mapping[str, str]) -> str:
+    changed = [name for name in theirs if ours.get(name) != theirs[name]]
+    return ", ".join(f"{name} {theirs[name]}, not {ours.get(name)}" for name in changed)
+
+
+@cache
+def distributions_of(packages: frozenset[str]) -> frozenset[str]:
+    """The names under which importable packages were installed."""
+    installed = metadata.packages_distributions() if packages else {}
+    return frozenset(name for package in packages for name in installed.get(package, ()))
+
+
+@cache
+def _version(distribution: str) -> str:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return "absent"
+
+
+@cache
+def _source_digest() -> str:
+    """A checkout changes with no new version number, so its source is part of the version."""
+    source = hashlib.sha256()
+    for package in _DECISIVE:
+        spec = find_spec(package)
+        assert spec is not None and spec.origin is not None
+        for path in sorted(Path(spec.origin).parent.rglob("*.py")):
+            source.update(path.read_text(encoding="utf-8").encode())
+    return source.hexdigest()[:8]

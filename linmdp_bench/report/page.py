@@ -8,10 +8,9 @@ import jinja2
 import matplotlib.style
 
 from linmdp_bench.report.canvas import Chart, Picture, pictures
-from linmdp_bench.report.curves import deployment_chart, gap_chart, regret_chart
+from linmdp_bench.report.charts import CHARTS, worst_gap_chart
 from linmdp_bench.report.differences import aggregate_table, difference_table
 from linmdp_bench.report.fits import exponent_table, growth_table, relate
-from linmdp_bench.report.outcomes import final_gap_chart, worst_gap_chart
 from linmdp_bench.report.ranking import best_settings, ranking_table
 from linmdp_bench.report.reach import reach_tables
 from linmdp_bench.report.scaling import plain_chart, scaling_chart
@@ -80,13 +79,12 @@ def _parts(results: Results, drawn: Results) -> Iterator[Picture | Table]:
     for number, plot in enumerate(options.plot, 1):
         chart = plain_chart(relate(results, plot), f"plot-{number}")
         yield from pictures(chart, Styles(results), plot)
-    yield from figure("regret", regret_chart(drawn))
-    yield from figure("gap", gap_chart(drawn))
-    yield from figure("final-gap", final_gap_chart(drawn))
+    for name in ("regret", "gap", "final-gap"):
+        yield from figure(name, CHARTS[name](drawn))
     if (measured(drawn, "worst_gap")[1].groupby(SERIES)["budget"].nunique() > 1).any():
         yield from figure("worst-gap", worst_gap_chart(drawn, "episodes"))
     yield from figure("worst-gap", worst_gap_chart(drawn, "deployments"))
-    yield from figure("deployments", deployment_chart(drawn))
+    yield from figure("deployments", CHARTS["deployments"](drawn))
     yield from (summary_table(results), difference_table(drawn), aggregate_table(drawn))
     yield growth_table(results.curves)
     yield from (environment_table(results), log_table(results))

@@ -17,7 +17,7 @@ from linmdp_bench.report.selection import (
     worst_case,
 )
 from linmdp_bench.report.summary import identity, remarks
-from linmdp_bench.report.tables import Reach, Table, number
+from linmdp_bench.report.tables import Table, number
 from linmdp_bench.results import SERIES, Results
 from linmdp_bench.statistics import DRAWS, Estimate, cost_to_reach, estimate
 from linmdp_envs.arrays import Floats
@@ -53,8 +53,10 @@ class Cost(NamedTuple):
     def at_most(self) -> Floats:
         return np.where(self.draws == 0, self.least, self.draws)
 
-    def cell(self, beyond: str = ">") -> Reach:
-        return Reach(estimate(self.draws), self.least, self.most, beyond)
+    def cell(self, beyond: str = ">") -> tuple[float | str, ...]:
+        """More episodes are certainly needed after a miss, but perhaps no more deployments."""
+        outside = {0: f"≤ {self.least:,.0f}", np.inf: f"{beyond} {self.most:,.0f}"}
+        return tuple(outside.get(cost, float(np.round(cost))) for cost in estimate(self.draws))
 
 
 _UNKNOWN = Cost(np.full(1 + DRAWS, np.nan), np.nan, np.nan)

@@ -1,4 +1,4 @@
-"""Figures of one measure against another quantity, plain or with fitted power laws."""
+"""Figures of one measure against another quantity, with fitted power laws and declared bounds."""
 
 import textwrap
 from dataclasses import replace
@@ -9,19 +9,21 @@ import pandas as pd
 from matplotlib.lines import Line2D
 
 from linmdp_bench.names import NO_LOG
-from linmdp_bench.report.bounds import bound_curve, bound_label
 from linmdp_bench.report.canvas import Chart, Panel
 from linmdp_bench.report.fits import NOT_A_POWER_LAW, Line, Lines
 from linmdp_bench.report.reach import METHOD
 from linmdp_bench.report.selection import log_use
 from linmdp_bench.report.styles import BOUNDS
 from linmdp_bench.report.tables import shown
-from linmdp_bench.statistics import Estimate, power_laws
+from linmdp_bench.statistics import power_laws
+from linmdp_bench.study.report_options import Bound, Relation
+from linmdp_envs.arrays import Floats
 
 _SIZE = (3.4, 2.8)
 _WIDE_RANGE = 30
 #: As a share of the axis, so that labels do not touch.
 _LEAST_TICK_GAP = 0.1
+_SMOOTH = 60
 
 
 def scaling_chart(fits: list[Lines]) -> Chart:
@@ -66,7 +68,7 @@ def _draw_fit(panel: Panel, fit: Lines) -> None:
             ends = np.array([line.x[line.usable].min(), line.x[line.usable].max()])
             fitted = np.exp(intercept) * ends**slope
             panel.axes.plot(ends, fitted, color=style["color"], ls=style["linestyle"], lw=1)
-            text = " ".join(shown(Estimate(*np.round(line.slope, 2)))).strip()
+            text = " ".join(shown(tuple(np.round(line.slope, 2)))).strip()
             slopes.append((Line2D([], [], **style), text))
         elif not line.is_power_law:
             slopes.append((Line2D([], [], **unjoined), NOT_A_POWER_LAW))
@@ -140,10 +142,10 @@ def _draw_points(
 def _draw_bounds(panel: Panel, found: Lines) -> list[tuple[Line2D, str]]:
     entries = []
     for place, bound in enumerate(found.asked.bound):
-        x, y = bound_curve(bound, found.asked, found.lines)
+        x, y = _bound_curve(bound, found.asked, found.lines)
         if np.isfinite(x * y).any():
             (curve,) = panel.axes.plot(x, y, **BOUNDS[place % len(BOUNDS)])
-            entries.append((curve, bound_label(bound)))
+            entries.append((curve, _bound_label(bound)))
     return entries
 
 
@@ -151,3 +153,59 @@ def _label(panel: Panel, found: Lines) -> None:
     runs = pd.concat([line.runs for line in found.lines])
     panel.note_failures(runs)
     panel.label(found.x_name, found.y_name, runs)
+
+
+def _bound_curve(bound: Bound, asked: Relation, lines: list[Line]) -> tuple[Floats, Floats]:
+    """Its x and y, over the range of `lines`. The first of them supplies d, H and the like."""
+    if bound.points:
+        x, y = np.array(sorted(bound.points)).T
+        return x, y
+    first = next((line for line in lines if line.usable.any()), lines[0])
+    if bound.gives == "x":
+        y = _spanning([line.estimates[0] if line.tried is None else line.tried for line in lines])
+        return _formula(bound, asked, first, np.full(len(y), np.nanmedian(first.x)), y), y
+    x = _spanning([line.x for line in lines])
+    y = _formula(bound, asked, first, x, x)
+    if bound.scale is None:
+        at = first.x[first.usable]
+        ratios = first.y[0, first.usable] / _formula(bound, asked, first, at, at)
+        y *= np.exp(np.log(ratios).mean()) if len(at) else np.nan
+    return x, y
+
+
+def _bound_label(bound: Bound) -> str:
+    if bound.points or bound.scale is not None:
+        return bound.label or "bound"
+    if bound.powers.keys() == {"x"}:
+        return f"{bound.powers['x']:g} ({bound.label or 'the bound'}'s slope)"
+    return f"{bound.label or 'bound'}, up to a constant"
+
+
+def _spanning(arrays: list[Floats]) -> Floats:
+    values = np.concatenate([array.ravel() for array in arrays])
+    values = values[np.isfinite(values) & (values > 0)]
+    return np.geomspace(values.min(), values.max(), _SMOOTH) if len(values) else values
+
+
+def _formula(bound: Bound, asked: Relation, line: Line, x: Floats, given: Floats) -> Floats:
+    """The bound's value where its axis has the values `given`, with facts as they are at `x`."""
+    product = np.full(len(given), bound.scale or 1.0)
+    for name, quantity in zip(bound.powers, bound.quantities, strict=True):
+        factor = given if quantity in ("x", "y") else _fact(quantity, asked, line, x)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            product *= (factor if name == quantity else np.log(factor)) ** bound.powers[name]
+    return product
+
+
+def _fact(name: str, asked: Relation, line: Line, x: Floats) -> Floats:
+    """A fact such as d may change with x. Between points it follows a log-log line."""
+    if name == "target":
+        return x if asked.x == "target" else np.full(len(x), asked.target, float)
+    values = line.runs[name].astype(float)
+    if asked.x == "target":
+        return np.full(len(x), values.mean())
+    at_points = values.groupby(line.runs["point"]).mean().to_numpy(float)
+    order = np.argsort(line.x)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        logs = np.interp(np.log(x), np.log(line.x[order]), np.log(at_points[order]))
+    return np.asarray(np.exp(logs))

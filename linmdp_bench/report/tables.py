@@ -1,30 +1,37 @@
 """A table, as text for people and as numbers for programs."""
 
 import math
+import unicodedata
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from linmdp_bench.report.latex import as_latex
 from linmdp_bench.spreadsheets import as_csv
-from linmdp_bench.statistics import ZERO, Estimate
+from linmdp_bench.statistics import ZERO
 
-
-class Reach(NamedTuple):
-    """A cost that is 0 if below the `least` that was tried, and infinite if above the `most`."""
-
-    cost: Estimate
-    least: float
-    most: float
-    #: More episodes are certainly needed after a miss, but perhaps no more deployments.
-    beyond: str
-
-    def bounded(self, value: float) -> float | str:
-        if value == 0:
-            return f"≤ {self.least:,.0f}"
-        return f"{self.beyond} {self.most:,.0f}" if math.isinf(value) else float(np.round(value))
+_TEXT = {character: rf"\{character}" for character in "&%$#_{}"} | {
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"},
+    **{"[": "{[}", "]": "{]}", "*": "{*}", "\n": " ", "\N{NO-BREAK SPACE}": "~"},
+}
+_GREEK = """alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi {o} pi rho
+varsigma sigma tau upsilon varphi chi psi omega"""
+_CAPITALS = """{A} {B} Gamma Delta {E} {Z} {H} Theta {I} {K} Lambda {M} {N} Xi {O} Pi {P} Sigma
+Sigma {T} Upsilon Phi {X} Psi Omega"""
+_SYMBOLS = """← leftarrow → rightarrow ↑ uparrow ↓ downarrow ↔ leftrightarrow ↕ updownarrow
+⇐ Leftarrow ⇒ Rightarrow ⇑ Uparrow ⇓ Downarrow ⇔ Leftrightarrow ↗ nearrow ↘ searrow ↖ nwarrow
+↙ swarrow ↦ mapsto ⟶ longrightarrow ⟵ longleftarrow ⟹ Longrightarrow ≤ leq ≥ geq ≠ neq ≈ approx
+≡ equiv ≪ ll ≫ gg ∝ propto ∞ infty √ surd ∈ in ∉ notin ⊂ subset ⊆ subseteq ∩ cap ∑ sum ∏ prod
+∂ partial ∇ nabla ∀ forall ∃ exists ∅ emptyset ⋅ cdot ⋆ star ⟨ langle ⟩ rangle ‖ Vert ✓ surd
+ϵ epsilon ϑ vartheta ϕ phi \N{GREEK RHO SYMBOL} varrho \N{SCRIPT SMALL L} ell ∆ Delta
+\N{TILDE OPERATOR} sim \N{UNION} cup \N{ASTERISK OPERATOR} ast \N{MINUS SIGN} {-} \N{PRIME} {'}"""
+_MATHEMATICS = {
+    **{chr(code): name for code, name in enumerate(_GREEK.split(), 0x3B1)},
+    **{chr(code): name for code, name in enumerate(_CAPITALS.split(), 0x391)},
+    **dict(zip(_SYMBOLS.split()[::2], _SYMBOLS.split()[1::2], strict=True)),
+}
+_SCRIPTS = {"<super>": r"\textsuperscript", "<sub>": r"\textsubscript"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,7 @@ class Table:
     name: str
     title: str
     caption: str
-    #: A cell is text, a number, an `Estimate`, a `Reach` or None.
+    #: A cell is text, a number, None, or a value with its interval, as in an `Estimate`.
     rows: list[dict[str, Any]]
 
     @property
@@ -75,13 +82,9 @@ class Table:
 
 def shown(cell: Any) -> tuple[str, str]:
     """A cell's value and its interval."""
-    if isinstance(cell, Reach):
-        texts = [number(cell.bounded(part)) for part in cell.cost]
-    elif isinstance(cell, Estimate):
-        texts = list(map(number, cell))
-    else:
+    if not isinstance(cell, tuple):
         return number(cell), ""
-    value, low, high = texts
+    value, low, high = map(number, cell)
     return value, f"[{low}, {high}]" if value and low and low != high else ""
 
 
@@ -99,10 +102,24 @@ def number(value: Any) -> str:
 
 
 def _parts(name: str, cell: Any) -> dict[str, Any]:
-    if isinstance(cell, Reach):
-        parts = [cell.bounded(part) for part in cell.cost]
-    elif isinstance(cell, Estimate):
-        parts = list(cell)
-    else:
+    if not isinstance(cell, tuple):
         return {name: cell}
-    return dict(zip([name, f"{name} low", f"{name} high"], parts, strict=True))
+    return dict(zip([name, f"{name} low", f"{name} high"], cell, strict=True))
+
+
+def as_latex(text: str) -> str:
+    """Text that pdflatex compiles with no package. Other alphabets stay, for XeLaTeX."""
+    return "".join(map(_character, unicodedata.normalize("NFC", text)))
+
+
+def _character(character: str) -> str:
+    if character in _TEXT:
+        return _TEXT[character]
+    if name := _MATHEMATICS.get(character):
+        return f"${name}$" if name.startswith("{") else rf"$\{name}$"
+    if unicodedata.category(character) in ("Cf", "Cc"):  # invisible
+        return ""
+    if (plain := unicodedata.normalize("NFKC", character)) == character:
+        return character
+    script = _SCRIPTS.get(unicodedata.decomposition(character).partition(" ")[0], "")
+    return f"{script}{{{as_latex(plain)}}}"

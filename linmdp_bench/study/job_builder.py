@@ -18,11 +18,10 @@ from linmdp_agents.loop.interface import checked_budget
 from linmdp_agents.loop.task import describe_task
 from linmdp_bench.jobs import recipes
 from linmdp_bench.jobs.by_value import Sent
-from linmdp_bench.jobs.job import Job
+from linmdp_bench.jobs.job import Job, distributions_of
 from linmdp_bench.jobs.measures import measure_env, measure_log, measure_run
 from linmdp_bench.jobs.recipes import Arguments, import_paths
 from linmdp_bench.jobs.user_code import BY_VALUE, UserCode, importing_afresh, search_path
-from linmdp_bench.jobs.versions import distributions_of
 from linmdp_bench.names import require_known, within
 from linmdp_bench.study.schema import AgentBlock, EnvBlock, LogBlock, Run, Variant
 from linmdp_envs.data.fingerprint import Fingerprint

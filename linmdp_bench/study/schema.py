@@ -12,7 +12,7 @@ from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 from pydantic import BeforeValidator, ConfigDict, Field, FiniteFloat, JsonValue, model_validator
 
 from linmdp_agents import Traits
-from linmdp_bench.names import NO_LOG, is_tied, labelled, require_known, run_name, within
+from linmdp_bench.names import NO_LOG, is_tied, labelled, require_known, within
 from linmdp_bench.study.fields import MOST_RUNS, SOME, Budgets, Count, Keys, Label, Names, Seeds
 from linmdp_bench.study.report_options import ReportOptions
 
@@ -197,7 +197,3 @@ class Run:
         """The options of `run`. An agent's override its environment's."""
         of_env, of_agent = self.env.block.run, self.agent.block.run
         return of_env.model_dump(exclude_none=True) | of_agent.model_dump(exclude_none=True)
-
-    def __str__(self) -> str:
-        log = self.log.label if self.log else None
-        return run_name(self.env.label, log, self.agent.label, self.reward, self.budget, self.seed)

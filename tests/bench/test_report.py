@@ -12,8 +12,7 @@ from typer.testing import CliRunner
 
 from linmdp_bench import FailedRuns, write_report
 from linmdp_bench.cli import app
-from linmdp_bench.report.latex import _MATHEMATICS, as_latex
-from linmdp_bench.report.tables import Table
+from linmdp_bench.report.tables import _MATHEMATICS, Table, as_latex
 
 EVERY_FIGURE = ["regret", "gap", "final-gap", "deployments", "worst-gap"]
 

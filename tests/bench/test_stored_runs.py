@@ -11,7 +11,7 @@ import pytest
 import linmdp_envs as le
 from linmdp_agents import HyQ, run
 from linmdp_bench import FailedRuns, load_results, plot_worst_gap, write_report
-from linmdp_bench.jobs import versions, workers
+from linmdp_bench.jobs import job, workers
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "version-1"
 
@@ -231,7 +231,7 @@ def test_a_log_file_counts_by_its_content(bench, done, study):
 def test_other_versions_are_run_again_unless_mixing_is_asked_for(bench, done, study, monkeypatch):
     study["report"] = {"omit": ["regret", "gap", "final-gap", "deployments"]}
     bench(study)
-    monkeypatch.setattr(versions, "_source_digest", lambda: "edited")
+    monkeypatch.setattr(job, "_source_digest", lambda: "edited")
     bench(study | {"seeds": 3}, mix_versions=True)
     assert [run["seed"] for run in done] == [2]
     assert "These results mix versions of linmdp" in write_report("out").read_text()
@@ -244,8 +244,8 @@ def test_a_worker_with_other_versions_fails_its_runs(bench, study, monkeypatch):
     honest = workers.run_locally
 
     def outdated(jobs, processes):
-        for job, record in honest(jobs, processes):
-            yield job, record | {"versions": record["versions"] | {"numpy": "1.0"}}
+        for each, record in honest(jobs, processes):
+            yield each, record | {"versions": record["versions"] | {"numpy": "1.0"}}
 
     monkeypatch.setattr(workers, "run_locally", outdated)
     with pytest.raises(FailedRuns, match="the worker has numpy 1.0, not 2"):

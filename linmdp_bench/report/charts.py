@@ -1,24 +1,38 @@
-"""Figures of what happened during runs: regret, gap and deployments."""
+"""The figures that every study has: what happened during its runs, and how they ended."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import ticker
+from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
 from linmdp_bench.report.canvas import Chart, Panel
+from linmdp_bench.report.reach import NAMED_REWARDS
 from linmdp_bench.report.selection import (
     at_largest_budget,
+    by_seed,
     curves_by_seed,
+    failed,
     flagged,
     groups,
+    is_estimated,
+    measured,
     own_reward,
     panels,
 )
 from linmdp_bench.report.styles import OPTIMUM, UNIFORM
-from linmdp_bench.results import Results
-from linmdp_bench.statistics import mean, means
+from linmdp_bench.report.summary import MEANINGS
+from linmdp_bench.results import SERIES, Results
+from linmdp_bench.statistics import ZERO, mean, means
+from linmdp_bench.study.report_options import Figure
+from linmdp_envs.arrays import Floats
+
+_ROW_HEIGHT, _PLOT_WIDTH, _LETTER_WIDTH = 0.19, 2.6, 0.06
+_MOST_DECADES = 4
 
 
 def regret_chart(results: Results) -> Chart:
@@ -54,6 +68,43 @@ def deployment_chart(results: Results) -> Chart:
     return Chart("deployments", "Episodes against deployments", caption, shown, draw)
 
 
+def final_gap_chart(results: Results) -> Chart:
+    shown = panels(at_largest_budget(own_reward(results.runs)))
+    tallest = max((rows["legend"].nunique() for _, rows in shown), default=0)
+    caption = (
+        "V* minus the value of the policy that each agent recommends after its largest budget. "
+        "Small dots are single seeds. Where gaps differ tenfold, the scale is logarithmic from its "
+        "first mark on."
+    )
+    names = {tuple(_row_names(rows)) for _, rows in shown}
+    longest = max((len(name) for each in names for name in each), default=0)
+    # Panels with the same rows share one column of names.
+    sharing = min(len(shown), 2) if len(names) == 1 else 1
+    width = _PLOT_WIDTH + _LETTER_WIDTH * longest / sharing
+    size = width, 1.05 + _ROW_HEIGHT * tallest
+    return Chart("final-gap", "Gap at the end", caption, shown, _draw_final_gap, size)
+
+
+def worst_gap_chart(results: Results, against: str = "episodes") -> Chart:
+    """`against` is "episodes" or "deployments"."""
+    name, rows = measured(results, "worst_gap")
+    caption = f"{MEANINGS[results.worst]} No reward totals more than 1. Each point is one budget."
+    if (rows["reward"] != "").any():
+        caption += f" {NAMED_REWARDS}"
+    draw = partial(_draw_worst_gap, x=against, y=name, targets=results.options.targets)
+    title = f"{name.capitalize()} against {against}"
+    return Chart(f"worst-gap-{against}", title, caption, panels(rows), draw)
+
+
+CHARTS: dict[Figure, Callable[[Results], Chart]] = {
+    "regret": regret_chart,
+    "gap": gap_chart,
+    "final-gap": final_gap_chart,
+    "worst-gap": worst_gap_chart,
+    "deployments": deployment_chart,
+}
+
+
 def _reward_seeking(curves: pd.DataFrame) -> pd.DataFrame:
     """Reward-free agents do not try to earn while they explore, so they have no learning curve."""
     rows = at_largest_budget(own_reward(curves))
@@ -68,16 +119,23 @@ def _panels_of(
     return [(title, here) for title, here in kept if (here["status"] == "ok").any()]
 
 
-def uniform_gap(rows: pd.DataFrame) -> float:
+def _uniform_gap(rows: pd.DataFrame) -> float:
     once = rows.dropna(subset="optimal_value").drop_duplicates("seed")
     return float((once["optimal_value"] - once["uniform_value"]).mean())
+
+
+def _draw_references(panel: Panel, rows: pd.DataFrame, gaps: bool, upright: bool = False) -> None:
+    uniform = _uniform_gap(rows) if gaps else rows["uniform_value"].mean()
+    panel.level(uniform, "uniform policy", UNIFORM, upright)
+    if gaps:
+        panel.level(0, "optimum", OPTIMUM, upright)
 
 
 def _draw_regret(panel: Panel, rows: pd.DataFrame) -> None:
     for place, (series, style) in enumerate(panel.agents(rows)):
         _band(panel, series, "regret", style, place)
     end, top = rows["episode"].max(), panel.axes.get_ylim()[1]
-    uniform = end * uniform_gap(rows)
+    uniform = end * _uniform_gap(rows)
     shares = np.geomspace(1 / end, 1, 200)  # Many points, since a log scale bends the line.
     panel.axes.plot(end * shares, uniform * shares, **panel.entry("uniform policy", UNIFORM))
     panel.level(0, "optimum", OPTIMUM)
@@ -97,10 +155,7 @@ def _draw_gap(panel: Panel, rows: pd.DataFrame) -> None:
             _shaded_line(panel, episodes, level.repeat(len(episodes), axis=1), style, place)
         else:
             _band(panel, series, y, style, place)
-    uniform = uniform_gap(rows) if known else rows["uniform_value"].mean()
-    panel.level(uniform, "uniform policy", UNIFORM)
-    if known:
-        panel.level(0, "optimum", OPTIMUM)
+    _draw_references(panel, rows, known)
     panel.axes.set_xlim(0, None)
     panel.label("episodes", "gap of the policy played" if known else "return", rows)
 
@@ -154,3 +209,75 @@ def _shaded_line(panel: Panel, x: Any, y: Any, style: dict[str, Any], place: int
     # Markers are staggered, so that curves which coincide can still be told apart.
     staggered = (0.03 + 0.037 * place % 0.2, 0.2) if len(x) > 1 else None
     panel.axes.plot(x, y[0], markevery=staggered, **style)
+
+
+def _draw_final_gap(panel: Panel, rows: pd.DataFrame) -> None:
+    known = rows["optimal_value"].notna().any()
+    axes, names, y = panel.axes, _row_names(rows), "final_gap" if known else "final_value"
+    for place, (_, series) in enumerate(groups(rows, ["legend"])):
+        style, outcomes = panel.style(series), series[y]
+        value, low, high = mean(outcomes)
+        axes.plot(
+            outcomes, np.full(len(outcomes), place + 0.25), ".", c=style["color"], alpha=0.5, mew=0
+        )
+        axes.hlines(place, low, high, color=style["color"])
+        axes.plot(value, place, **style)
+    _draw_references(panel, rows, known, upright=True)
+    axes.locator_params(axis="x", nbins=4)
+    if known:
+        gaps = np.append(rows[y].to_numpy(float), [0, _uniform_gap(rows)])
+        _spread_out(axes, rows.groupby("legend")[y].mean().to_numpy(float), gaps)
+    axes.set_yticks(range(len(names)), names, size=7.5)
+    if (left := panel.left) and [label.get_text() for label in left.get_yticklabels()] == names:
+        axes.set_yticks(range(len(names)), names, visible=False, in_layout=False)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    measure = "gap" if known else "value"
+    axes.set_xlabel(f"final {measure}{' (estimated)' if is_estimated(rows) else ''}")
+
+
+def _spread_out(axes: Axes, centres: Floats, gaps: Floats) -> None:
+    """A scale on which one large gap, such as the uniform policy's, does not flatten the others."""
+    low, high = np.nanmin(gaps), np.nanmax(gaps)
+    if not high > low:
+        return
+    least = max(centres[centres > ZERO].min(initial=high), high / 10**_MOST_DECADES)
+    if least > high / 10:
+        axes.set_xlim(low - 0.05 * (high - low), high + 0.05 * (high - low))
+        return
+    first = 10 ** np.floor(np.log10(least))
+    axes.set_xscale("symlog", linthresh=first, linscale=0.6)
+    axes.set_xlim(min(1.4 * low, -0.3 * first), 1.4 * high)
+    axes.xaxis.set_major_formatter(ticker.FormatStrFormatter("%g"))
+    axes.tick_params(axis="x", labelsize=7)
+
+
+def _row_names(rows: pd.DataFrame) -> list[str]:
+    """Agents, with whatever makes a comparison between them unequal."""
+    names, budgets_differ = [], rows.loc[rows["episode"] > 0, "budget"].nunique() > 1
+    for (agent,), series in groups(rows, ["legend"]):
+        episodes = series["episode"].max()
+        notes = {
+            "reward given": series["reward_given"].any(),
+            f"{episodes:,.0f} ep.": budgets_differ and episodes > 0,
+            f"{failed(series)} failed": failed(series),
+        }
+        names.append(", ".join([agent, *(note for note, holds in notes.items() if holds)]))
+    return names
+
+
+def _draw_worst_gap(panel: Panel, rows: pd.DataFrame, x: str, y: str, targets: list[float]) -> None:
+    centres = rows.groupby([*SERIES, "budget"])["measure"].mean()
+    logarithmic = centres.min() > 1e-6 and centres.max() > 5 * centres.min()
+    for series, style in panel.agents(rows):
+        if not (series := series.dropna(subset="measure")).empty:
+            costs = by_seed(series, "budget", "episode" if x == "episodes" else x).mean()
+            gaps = means(by_seed(series, "budget", "measure"))
+            panel.bars(costs.to_numpy(), gaps, style, whole=False)
+    for target in targets:
+        panel.level(target, "targets", UNIFORM)
+    panel.logarithmic("x")
+    if logarithmic:
+        panel.logarithmic("y")
+    else:
+        panel.level(0, "optimum", OPTIMUM)
+    panel.label(x, y, rows)
