@@ -17,7 +17,7 @@ import linmdp_envs as le
 from linmdp_agents import run, traits_of
 from linmdp_bench.figures import plot_named
 from linmdp_bench.jobs.job import Job
-from linmdp_bench.jobs.measures import measure_env, measure_run
+from linmdp_bench.jobs.measures import follows_log, measure_env, measure_run
 from linmdp_bench.jobs.recipes import as_env
 from linmdp_bench.jobs.workers import workers
 from linmdp_bench.names import require_known, within
@@ -97,7 +97,7 @@ def compare(
     `episodes` is a budget or a list of budgets, and `seeds` a count or a list. The log `offline`,
     or a function (env, seed) that makes one, goes to the hybrid and offline agents.
     `worst_gap="panel"` spares reward-free agents the search. `jobs` above 1 runs in that many
-    processes. `options` are those of `linmdp_agents.run`, such as `features` and `horizon`.
+    processes. `options` are those of `linmdp_agents.run`, such as `features` and `available`.
 
     The first run that fails raises `FailedRuns`. Nothing is stored: for that, write a study.
     """
@@ -172,10 +172,11 @@ def _runs(
         make_env, make_log = partial(_env_for, env, seed), partial(_log_for, offline, seed)
         makers = make_env, make_log if log else None, partial(copy.deepcopy, agent)
         episodes = budget if traits.plays else 0
-        place = {"env": env_block.title, "seed": seed if callable(env) else 0}
+        deciding = make_log if log and follows_log(options) else None
+        place = {"env": env_block.title, "seed": seed if callable(env) or deciding else 0}
         of_run = place | {"agent": block.title, "episodes": episodes, "seed": seed}
         jobs = {
-            "env": Job(place, partial(measure_env, make_env, options)),
+            "env": Job(place, partial(measure_env, make_env, deciding, options)),
             "run": Job(
                 of_run, partial(measure_run, *makers, None, episodes, seed, options, search)
             ),

@@ -75,6 +75,10 @@ class _GridLoop(la.Loop):
 
     def __init__(self, loop: la.Loop, grid: Grid, hides_rewards: bool) -> None:
         self._loop, self._grid, self._hides_rewards = loop, grid, hides_rewards
+        if loop.features.available:
+            raise ValueError(
+                "OnGrid needs every action to be available, since a cell has many states"
+            )
         self.features = le.OneHotFeatures(loop.horizon, grid.cells, loop.n_actions)
         self.rng = loop.rng
         self._paid, self._visits = np.zeros((2, *self.features.shape))

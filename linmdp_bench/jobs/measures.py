@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 import linmdp_envs as le
-from linmdp_agents import Loop, Result, run
+from linmdp_agents import Loop, Result, Traits, run
+from linmdp_agents.loop.logs import Log
+from linmdp_agents.loop.task import Task, describe_task
 from linmdp_bench.jobs.recipes import Arguments, run_options
 from linmdp_envs.arrays import Ints
-from linmdp_envs.environments.wrapping import Env, modelled
+from linmdp_envs.environments.wrapping import Env, modelled, suspects
 
 _EVEN_CHECKPOINTS, _EARLY_CHECKPOINTS = 40, 10
 _INTEGRATED = "by numerical integration"
@@ -30,6 +32,8 @@ def measure_run(
     if reward is not None:
         env = _paying(env, reward)
     result = run(agent, env, episodes, seed, offline, progress=False, **run_options(options))
+    has_worst = result.reward_given and modelled(env)
+    worst = _worst_gaps(agent, task_of(env, options, offline), search) if has_worst else {}
     return {
         "exact": result.exact,
         "thinned": result.thinned,
@@ -37,17 +41,30 @@ def measure_run(
         "final_value": result.value,
         "final_standard_error": result.standard_error,
         "log_used": result.log_used,
-        **(_worst_gaps(agent, env, options, search) if result.reward_given else {}),
+        **worst,
         "curve": curve(result),
     }
 
 
-def _worst_gaps(
-    explorer: Any, env: Env, options: Arguments, search: bool
-) -> dict[str, float | None]:
-    """They need a model that describes what was played, in the states that the agent saw."""
-    base = modelled(env)
-    if base is None or base.sensor or options.get("monte_carlo"):
+def follows_log(options: Arguments) -> bool:
+    """Whether a run's log decides which actions are available."""
+    return isinstance(available := options.get("available"), str) and available == "logged"
+
+
+def task_of(env: Env, options: Arguments, log: le.Dataset | None) -> Task:
+    """What `run` makes of an environment with these options. It refuses those that do not fit."""
+    given = run_options(options).get
+    monte_carlo = given("monte_carlo", False)
+    task = describe_task(
+        env, given("features"), given("horizon"), given("reward_range"), monte_carlo
+    )
+    logged = Log.checked(log, task, Traits()).tuples if log and follows_log(options) else None
+    return task.restricted(given("available"), logged)
+
+
+def _worst_gaps(explorer: Any, task: Task, search: bool) -> dict[str, float | None]:
+    """They need a model of what was played, in the states that the agent saw, with all actions."""
+    if (base := task.known) is None or base.sensor or task.features.available:
         return {}
     return {
         "panel_gap": le.worst_gap(base.mdp, explorer.plan, le.reward_panel(base.mdp)),
@@ -78,24 +95,35 @@ def curve(result: Result) -> dict[str, list[float]]:
     }
 
 
-def measure_env(make_env: Callable[[], Env], options: Arguments) -> dict[str, Any]:
+def measure_env(
+    make_env: Callable[[], Env], make_log: Callable[[Env], le.Dataset] | None, options: Arguments
+) -> dict[str, Any]:
+    """A log is given where it decides which actions are available."""
     env = make_env()
-    base = modelled(env)
-    if base is None or options.get("monte_carlo"):
+    log = make_log(env) if make_log else None
+    task = task_of(env, options, log)
+    if task.known is None or task.features.available:
+        uniform = run(_Uniform(), env, 1, 0, log, **run_options(options))
+        sizes = _sizes(task.known.mdp) if task.known else {}
         return {
-            "uniform_value": run(_Uniform(), env, 1, **run_options(options)).value,
-            "remark": "estimated",
+            **sizes,
+            "uniform_value": uniform.value,
+            "remark": "estimated" * (not uniform.exact),
         }
-    mdp = base.mdp
+    mdp = task.known.mdp
+    remark = _INTEGRATED if isinstance(mdp, le.ContinuousMDP) else "estimated" * bool(suspects(env))
     return {
-        **({"states": mdp.n_states} if isinstance(mdp, le.LinearMDP) else {"remark": _INTEGRATED}),
-        "actions": mdp.n_actions,
-        "dim": mdp.dim,
-        "horizon": mdp.horizon,
+        **_sizes(mdp),
+        "remark": remark,
         "optimal_value": le.solve(mdp).value,
         "uniform_value": le.evaluate(mdp, le.UniformPolicy(mdp.n_actions)),
         **_reachability(mdp),
     }
+
+
+def _sizes(mdp: le.LinearMDP | le.ContinuousMDP) -> dict[str, int]:
+    states = {"states": mdp.n_states} if isinstance(mdp, le.LinearMDP) else {}
+    return {**states, "actions": mdp.n_actions, "dim": mdp.dim, "horizon": mdp.horizon}
 
 
 def _reachability(mdp: le.LinearMDP | le.ContinuousMDP) -> dict[str, Any]:

@@ -89,8 +89,13 @@ def agent_class(name: str) -> Any:
 def run_options(options: Arguments) -> Arguments:
     """The options of `run`, with the objects that they name."""
     made = dict(options)
-    if isinstance(features := options.get("features"), str | dict):
-        made["features"] = imported(features) if isinstance(features, str) else built(features)
+    for name in ("features", "available"):
+        if _is_path(given := options.get(name)):
+            made[name] = imported(options[name])
+        elif isinstance(given, dict):
+            made[name] = built(given)
+    if isinstance(by_state := made.get("available"), dict):  # TOML's keys are text.
+        made["available"] = {int(state): actions for state, actions in by_state.items()}
     if isinstance(env := options.get("evaluation_env"), dict):
         arguments = {name: value for name, value in env.items() if name != "id"}
         made["evaluation_env"] = make_env(env["id"], arguments)
@@ -99,8 +104,12 @@ def run_options(options: Arguments) -> Arguments:
 
 def option_paths(options: Arguments) -> list[str]:
     """The paths that `run_options` would import."""
-    named = options.get("features"), options.get("evaluation_env", {}).get("id")
-    return [*(path for path in named if isinstance(path, str)), *import_paths(options)]
+    named = [*options.values(), options.get("evaluation_env", {}).get("id")]
+    return [*filter(_is_path, named), *import_paths(options)]
+
+
+def _is_path(option: object) -> bool:
+    return isinstance(option, str) and option != "logged"
 
 
 def imported(path: str) -> Any:

@@ -146,7 +146,7 @@ def _draw_regret(panel: Panel, rows: pd.DataFrame) -> None:
 
 
 def _draw_gap(panel: Panel, rows: pd.DataFrame) -> None:
-    known = rows["optimal_value"].notna().any()
+    known = bool(rows["optimal_value"].notna().any())
     y = "gap" if known else "value"
     for place, (series, style) in enumerate(panel.agents(rows)):
         if (series["episode"] == 0).any():
@@ -212,7 +212,7 @@ def _shaded_line(panel: Panel, x: Any, y: Any, style: dict[str, Any], place: int
 
 
 def _draw_final_gap(panel: Panel, rows: pd.DataFrame) -> None:
-    known = rows["optimal_value"].notna().any()
+    known = bool(rows["optimal_value"].notna().any())
     axes, names, y = panel.axes, _row_names(rows), "final_gap" if known else "final_value"
     for place, (_, series) in enumerate(groups(rows, ["legend"])):
         style, outcomes = panel.style(series), series[y]

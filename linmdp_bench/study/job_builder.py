@@ -15,11 +15,10 @@ import numpy as np
 import linmdp_envs as le
 from linmdp_agents import Traits, traits_of
 from linmdp_agents.loop.interface import checked_budget
-from linmdp_agents.loop.task import describe_task
 from linmdp_bench.jobs import recipes
 from linmdp_bench.jobs.by_value import Sent
 from linmdp_bench.jobs.job import Job, distributions_of
-from linmdp_bench.jobs.measures import measure_env, measure_log, measure_run
+from linmdp_bench.jobs.measures import follows_log, measure_env, measure_log, measure_run, task_of
 from linmdp_bench.jobs.recipes import Arguments, import_paths
 from linmdp_bench.jobs.user_code import BY_VALUE, UserCode, importing_afresh, search_path
 from linmdp_bench.names import require_known, within
@@ -75,20 +74,17 @@ class JobBuilder:
             if arguments.get("instance") == "seed":
                 arguments["instance"] = run.seed
             env = self._env(run.env.block.id, arguments)
-            jobs = {"env": self._env_job(run, env)}
-        log = None
+        jobs, log = {}, None
         if run.log:
             with within(f"log {run.log.label!r} on {run.env.label}"):
-                jobs["log"], log = self._log_job(run, env, run.log.arguments(run.budget))
+                measuring, log = self._log_job(run, env, run.log.arguments(run.budget))
+            if "available" not in run.options:  # Coverage is of the best policy over all actions.
+                jobs["log"] = measuring
         with within(f"agent {run.agent.label!r} on {run.env.label}"):
-            return jobs | {"run": self._run_job(run, env, log)}
-
-    def _env_job(self, run: Run, env: _Part) -> Job:
-        # Where there is no model, the uniform policy's value is estimated by a run of its own.
-        estimated = modelled(env.built) is None or run.options.get("monte_carlo")
-        options = run.options if estimated else {}
-        settings = {"kind": "env", "env": env.settings, "options": options}
-        return _job(settings, partial(measure_env, env.make, options), self._options(env, options))
+            deciding = log if follows_log(run.options) else None
+            code = self._options(env, deciding, run.options)
+            jobs = {"env": _env_job(env, deciding, run.options, code), **jobs}
+            return jobs | {"run": self._run_job(run, env, log, code)}
 
     def _log_job(self, run: Run, env: _Part, arguments: Arguments) -> tuple[Job, _Part]:
         """The job that measures a log, and the log that this run gets."""
@@ -104,9 +100,9 @@ class JobBuilder:
         work = partial(measure_log, env.make, measured.make)
         return _job(settings, work, env.code | log.code), log
 
-    def _run_job(self, run: Run, env: _Part, log: _Part | None) -> Job:
+    def _run_job(self, run: Run, env: _Part, log: _Part | None, code: UserCode) -> Job:
         agent = self._agent(run.agent.block.name, run.agent.arguments(run.budget))
-        code = self._options(env, run.options) | agent.code | (log.code if log else UserCode())
+        code |= agent.code | (log.code if log else UserCode())
         traits = traits_of(agent.built)
         if (base := modelled(env.built)) and traits.plays:
             checked_budget(agent.built, run.budget, base.mdp.horizon)
@@ -142,17 +138,11 @@ class JobBuilder:
         return replace(part, code=code | library)
 
     @_once
-    def _options(self, env: _Part, options: Arguments) -> UserCode:
-        """The code of an environment and of the options of `run`, which are checked to fit it."""
-
-        def check() -> None:
-            given = recipes.run_options(options).get
-            monte_carlo = given("monte_carlo", False)
-            describe_task(
-                env.built, given("features"), given("horizon"), given("reward_range"), monte_carlo
-            )
-
-        return env.code | self._traced(check, recipes.option_paths(options), env.code)[1]
+    def _options(self, env: _Part, log: _Part | None, options: Arguments) -> UserCode:
+        """The code behind a task, once it is checked that the options of `run` fit it."""
+        check = partial(task_of, env.built, options, log.built if log else None)
+        code = env.code | (log.code if log else UserCode())
+        return code | self._traced(check, recipes.option_paths(options), code)[1]
 
     @_once
     def _check_rewards(self, env: _Part, names: list[str]) -> None:
@@ -226,6 +216,15 @@ class JobBuilder:
         return made, UserCode.of(
             needed | {p.partition(":")[0] for p in paths}, folders, files, sent
         )
+
+
+def _env_job(env: _Part, log: _Part | None, options: Arguments, code: UserCode) -> Job:
+    # Unless the model gives it, the uniform policy's value comes from a run with these options.
+    if modelled(env.built) and not options.get("monte_carlo") and "available" not in options:
+        options, code = {}, env.code
+    settings = {"kind": "env", "env": env.settings, "options": options}
+    work = partial(measure_env, env.make, log.make if log else None, options)
+    return _job(settings | ({"log": log.settings} if log else {}), work, code)
 
 
 def _job(

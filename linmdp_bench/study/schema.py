@@ -41,9 +41,10 @@ def _with_id(env: Any) -> Any:
 
 
 class RunOptions(Keys):
-    """The options of `linmdp_agents.run`. `features` is an import path or a call."""
+    """The options of `linmdp_agents.run`. An object is named by an import path or a call."""
 
     features: str | dict[str, JsonValue] | None = None
+    available: JsonValue = None
     optimal_value: FiniteFloat | None = None
     evaluation_env: Annotated[dict[str, JsonValue], BeforeValidator(_with_id)] | None = None
     horizon: Count | None = None

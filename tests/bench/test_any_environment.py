@@ -3,11 +3,13 @@
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pandas as pd
 import pytest
 
 import linmdp_envs as le
 from linmdp_agents import HyQ, run
+from linmdp_bench import compare
 
 FEATURES = {"call": "linmdp_envs:BatchFeatures", "function": {"import": "lab:coin_features"}}
 
@@ -53,3 +55,35 @@ def test_a_continuous_model(bench, study, figures):
     )
     assert rows.loc["UniformExplorer", "panel_gap"] > 0
     assert "estimated" in summary().loc["HyQ", "remarks"]
+
+
+ONLY_LAST = np.tile([False, False, True], (6, 1))
+
+
+@pytest.mark.parametrize(
+    "available",
+    [{state: [2] for state in range(6)}, ONLY_LAST, lambda h, states: ONLY_LAST[states], "logged"],
+    ids=["mapping", "array", "function", "logged"],
+)
+def test_every_figure_honours_the_available_actions(bench, study, figures, available):
+    env = gym.make(**study["env"][0])
+    log = le.generate_dataset(env, np.full((3, 6), 2), 200)
+    log.save("log.csv")
+    only = le.evaluate(env.unwrapped.mdp, np.full((3, 6), 2))
+    study["env"][0]["run"] = {"available": available}
+    study["log"] = [{"file": "log.csv"}]
+    found = compare({"a": HyQ()}, env, 5, 2, log, available=available, progress=False)
+    for rows in (bench(study, report=True), found.to_frame()):
+        for column in ("optimal_value", "uniform_value", "final_value"):
+            assert rows[column].to_numpy() == pytest.approx(only)
+        assert rows[["lambda_star", "transfer"]].isna().all(axis=None)
+
+
+def test_no_worst_gap_is_measured_against_actions_that_are_ruled_out(bench, study):
+    study["agent"] = [{"name": "UniformExplorer", "run": {"available": ONLY_LAST}}]
+    rows = bench(study)
+    assert rows[["worst_gap", "panel_gap"]].isna().all(axis=None)
+    assert rows["final_gap"].to_numpy() == pytest.approx(0)
+    study["agent"][0]["run"] = {"available": {"0": [7]}}
+    with pytest.raises(ValueError, match="each action in available"):
+        bench(study)
