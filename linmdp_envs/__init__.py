@@ -10,12 +10,22 @@ from linmdp_envs.environments.env import LinearMDPEnv
 from linmdp_envs.environments.toy_text import from_gymnasium
 from linmdp_envs.environments.vector import LinearVectorEnv
 from linmdp_envs.environments.wrapping import FeatureObservation
-from linmdp_envs.exact.bellman import ErrorTerms, bellman_residuals, bilinear_rank, error_terms
-from linmdp_envs.exact.concentrability import coverability, partial_concentrability
-from linmdp_envs.exact.coverage import Coverage, coverage
-from linmdp_envs.exact.determinism import is_deterministic
+from linmdp_envs.exact.bellman import (
+    ErrorTerms,
+    bellman_residuals,
+    bilinear_rank,
+    distance_from_linear,
+    error_terms,
+    incompleteness_lower_bound,
+)
+from linmdp_envs.exact.coverage import (
+    Coverage,
+    coverability,
+    coverage,
+    is_deterministic,
+    partial_concentrability,
+)
 from linmdp_envs.exact.integration import Estimate
-from linmdp_envs.exact.linearity import distance_from_linear, incompleteness_lower_bound
 from linmdp_envs.exact.panel import reward_panel
 from linmdp_envs.exact.planning import Solution, evaluate, occupancy, solve
 from linmdp_envs.exact.reachability import Reachability, UncertifiedError, reachability

@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike
 from linmdp_envs import checks
 from linmdp_envs.arrays import Floats, States
 from linmdp_envs.exact.coverage import coverage
-from linmdp_envs.exact.integration import nodes_of, size_for
-from linmdp_envs.exact.occupancies import Occupancy
+from linmdp_envs.exact.integration import Occupancy, nodes_of, size_for
 from linmdp_envs.exact.planning import occupancy, on_nodes, solve
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.mdp import LinearMDP

@@ -25,7 +25,7 @@ from linmdp_envs.environments.wrapping import (
     transforming_wrappers,
 )
 from linmdp_envs.exact.coverage import Coverage, coverage, coverage_of_tuples
-from linmdp_envs.exact.occupancies import Occupancy
+from linmdp_envs.exact.integration import Occupancy
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.mdp import LinearMDP
 from linmdp_envs.storage import episodes, minari, native

@@ -20,7 +20,7 @@ from linmdp_envs.environments.wrapping import (
     suspect_wrappers,
     transforming_wrappers,
 )
-from linmdp_envs.exact.occupancies import Occupancy
+from linmdp_envs.exact.integration import Occupancy
 from linmdp_envs.policies import PolicyLike, members
 from linmdp_envs.storage.rows import Rows
 

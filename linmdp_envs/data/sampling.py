@@ -9,7 +9,7 @@ from linmdp_envs import checks
 from linmdp_envs.arrays import Floats, Ints, States
 from linmdp_envs.data.behaviours import Behaviour, Model, steps_of
 from linmdp_envs.environments.env import Sensor
-from linmdp_envs.exact.occupancies import Occupancy
+from linmdp_envs.exact.integration import Occupancy
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.mdp import LinearMDP
 from linmdp_envs.policies import action_probabilities, members, tabulate

@@ -14,8 +14,7 @@ from linmdp_envs.arrays import Floats, Ints, States
 from linmdp_envs.environments.rendering import Board
 from linmdp_envs.exact.reachability import reachability
 from linmdp_envs.features import Features
-from linmdp_envs.models.continuous import ContinuousMDP
-from linmdp_envs.models.continuous_features import ContinuousFeatures
+from linmdp_envs.models.continuous import ContinuousFeatures, ContinuousMDP
 from linmdp_envs.models.mdp import LinearMDP, checked_model
 from linmdp_envs.models.protocol import Model
 

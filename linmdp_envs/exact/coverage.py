@@ -1,26 +1,28 @@
-"""How well a log's distribution nu covers a policy."""
+"""How well a log's distribution nu covers a policy, and other measures of a policy's visits."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import astuple, dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from linmdp_envs import checks
-from linmdp_envs.arrays import Floats
-from linmdp_envs.exact.integration import DEFAULT_RTOL, Estimate, integrate
-from linmdp_envs.exact.occupancies import Occupancy
+from linmdp_envs.arrays import Floats, Ints
+from linmdp_envs.exact.integration import DEFAULT_RTOL, Estimate, Occupancy, integrate
 from linmdp_envs.exact.planning import occupancy, on_nodes, solve
 from linmdp_envs.exact.span import ROUNDING, graded_span
-from linmdp_envs.features import OneHotFeatures
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.mdp import LinearMDP, checked_model
 from linmdp_envs.models.nodes import Nodes
-from linmdp_envs.policies import Mixture, PolicyLike
+from linmdp_envs.policies import PolicyLike, is_policy
 from linmdp_envs.transitions import Transitions
+
+_BLOCK_ENTRIES = 2**21
+_MOST_OPERATIONS = 5e10
 
 
 @dataclass(frozen=True)
@@ -52,18 +54,14 @@ def coverage(
     """
     if isinstance(mdp, ContinuousMDP):
         return _on_nodes(mdp, nu, policy, rtol)
-    if nu is None or hasattr(nu, "sample_nu"):
-        raise ValueError(
-            f"nu must be an array, such as a log's nu or else its sample_nu; got {nu!r}"
-        )
-    nu = checks.step_distributions("nu", cast(ArrayLike, nu), checked_model(mdp).shape)
+    nu = _checked_nu(mdp, nu)
     visits = occupancy(mdp, solve(mdp).policy if policy is None else policy)
     squared_transfer = density_ratio = condition = 0.0
     for h in range(mdp.horizon):
         logged, visited = nu[h].ravel(), visits[h].ravel()
         with np.errstate(divide="ignore", over="ignore"):
             ratios = visited[visited > 0] / logged[visited > 0]
-        if isinstance(mdp.feature_map, OneHotFeatures):
+        if mdp.feature_map.one_hot:
             step_transfer, step_condition = visited[visited > 0] @ ratios, ratios.max()
         else:
             used = (logged > 0) | (visited > 0)
@@ -74,8 +72,16 @@ def coverage(
     return Coverage(*map(Estimate, (math.sqrt(squared_transfer), density_ratio, condition)))
 
 
+def _checked_nu(mdp: LinearMDP, nu: Any) -> Floats:
+    if nu is None or hasattr(nu, "sample_nu"):
+        raise ValueError(
+            f"nu must be an array, such as a log's nu or else its sample_nu; got {nu!r}"
+        )
+    return checks.step_distributions("nu", nu, checked_model(mdp).shape)
+
+
 def _on_nodes(mdp: ContinuousMDP, nu: Any, policy: PolicyLike | None, rtol: float) -> Coverage:
-    if not isinstance(nu, Occupancy | Mixture) and not hasattr(nu, "probabilities"):
+    if not (isinstance(nu, Occupancy) or is_policy(nu)):
         raise ValueError(
             "on a continuous model, nu must be a policy or its occupancy (a generated log has "
             f"its own `coverage`), got {type(nu).__name__}"
@@ -127,3 +133,67 @@ def _in_features(features: Floats, logged: Floats, visited: Floats) -> tuple[flo
         np.abs(visited @ span.outside).max() > ROUNDING * (visited @ np.abs(span.outside)).max()
     )
     return math.inf if mean_leaves else transfer, math.inf
+
+
+def coverability(mdp: LinearMDP) -> float:
+    """The least, over distributions nu, of the largest d_h(s, a) / nu_h(s, a) of any policy.
+
+    That is A max_h sum_s max_pi P(s_h = s), which lies between A and S * A.
+
+    Xie, Foster, Bai, Jiang and Kakade (2023), https://arxiv.org/abs/2210.04157
+    """
+    dynamics = checked_model(mdp).dynamics
+    horizon, n_states, n_actions = mdp.shape
+    successors, rank = dynamics.targets.shape[-1], dynamics.left.shape[-1]
+    backups = horizon - 1 if dynamics.distinct_steps == 1 else horizon * (horizon - 1) // 2
+    operations = backups * n_states**2 * n_actions * (successors + rank)
+    if operations > _MOST_OPERATIONS:
+        raise ValueError(
+            f"coverability plans a route to every state at every step, which here would take "
+            f"{operations:.1e} operations, over the limit of {_MOST_OPERATIONS:.0e}"
+        )
+    size = max(1, _BLOCK_ENTRIES // (n_states * n_actions * max(successors, 1)))
+    totals = np.zeros(horizon)
+    for goals in np.split(np.arange(n_states), range(size, n_states, size)):
+        totals += [chances.sum() for chances in _best_chances(mdp, goals)]
+    return n_actions * float(totals.max())
+
+
+def partial_concentrability(
+    mdp: LinearMDP, nu: ArrayLike, sigma: float, policy: PolicyLike | None = None
+) -> float:
+    """C(sigma): the largest d_h(s, a) / nu_h(s, a), without the worst pairs of mass sigma * H.
+
+    d is the occupancy of `policy`, by default the optimal one, and nu (H, S, A) is a log's. C(0) is
+    the density ratio of `coverage`, and C(1) is 0.
+
+    Li, Zhan, Lee, Chi and Chen (2023), https://arxiv.org/abs/2305.10282
+    """
+    nu = _checked_nu(mdp, nu)
+    allowed = checks.number("sigma", sigma, 0, 1) * mdp.horizon * (1 + 1e-12)
+    visits = occupancy(mdp, solve(mdp).policy if policy is None else policy)
+    masses = visits[visits > 0]
+    with np.errstate(divide="ignore", over="ignore"):
+        ratios = masses / nu[visits > 0]
+    worst_first = np.argsort(-ratios)
+    kept = worst_first[masses[worst_first].cumsum() > allowed]
+    return float(ratios[kept].max(initial=0.0))
+
+
+def _best_chances(mdp: LinearMDP, goals: Ints) -> Iterator[Floats]:
+    """For each step, max_pi P(s_h = goal) for each goal."""
+    values = arrived = (np.arange(mdp.n_states)[:, None] == goals).astype(np.float64)
+    yield mdp.initial @ values
+    for step in range(1, mdp.horizon):
+        if mdp.dynamics.distinct_steps == 1:  # Only the number of steps to go matters.
+            values = mdp.dynamics.expect(0, values).max(axis=1)
+        else:
+            values = arrived
+            for h in reversed(range(step)):
+                values = mdp.dynamics.expect(h, values).max(axis=1)
+        yield mdp.initial @ values
+
+
+def is_deterministic(mdp: LinearMDP, policy: PolicyLike) -> bool:
+    """Whether it takes a single action wherever it goes. Shared ties and mixing count as random."""
+    return bool(np.count_nonzero(occupancy(mdp, policy), axis=2).max() == 1)

@@ -7,7 +7,8 @@ since a greedy policy is not smooth: nodes are added until the error is seen to 
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -19,6 +20,7 @@ from linmdp_envs.arrays import Floats
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.mdp import LinearMDP
 from linmdp_envs.models.nodes import Nodes, bytes_per_node
+from linmdp_envs.policies import Policy
 
 DEFAULT_RTOL = 1e-3
 _REPLICATES = 16
@@ -28,7 +30,6 @@ _FIRST_NODES, _FINE_NODES = 1024, 8192
 #: Limits on one finite model, on those that are kept, and on the nodes times the steps. Bytes are
 #: counted as when a model is built and solved; a kept one holds about a quarter of that.
 _MOST_BYTES, _MOST_KEPT_BYTES, _MOST_WORK = 3e8, 6e8, 2e8
-
 _kept: WeakKeyDictionary[ContinuousMDP, dict[tuple[int, int], Nodes]] = WeakKeyDictionary()
 
 
@@ -133,3 +134,36 @@ def size_for(mdp: ContinuousMDP, n_nodes: float) -> int:
 
 def _power_of_two(most: float) -> int:
     return 1 << max(0, math.floor(math.log2(most)))
+
+
+@dataclass(frozen=True, eq=False)
+class Visits:
+    """The states of one Markov `policy`, with its own actions or with uniform ones."""
+
+    policy: Policy
+    #: (H,): its share of each step.
+    shares: Floats
+    uniform_actions: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Occupancy:
+    """A continuous model's occupancy: at each step a mixture of some `visits`, or nothing."""
+
+    visits: tuple[Visits, ...]
+
+    @property
+    def steps(self) -> list[int]:
+        """The steps that have any mass."""
+        return np.flatnonzero(np.sum([x.shares for x in self.visits], axis=0)).tolist()
+
+    def with_uniform_actions(self) -> "Occupancy":
+        return Occupancy(tuple(replace(x, uniform_actions=True) for x in self.visits))
+
+    @staticmethod
+    def mixed(parts: Sequence["Occupancy"], weights: Sequence[Floats | float]) -> "Occupancy":
+        """Each part times its weight, which is a number or (H,)."""
+        weighted = zip(parts, weights, strict=True)
+        return Occupancy(
+            tuple(replace(x, shares=w * x.shares) for part, w in weighted for x in part.visits)
+        )

@@ -11,7 +11,6 @@ from linmdp_envs.exact.integration import fine_model
 from linmdp_envs.exact.planning import occupancy
 from linmdp_envs.exact.routes import best_route
 from linmdp_envs.exact.span import graded_span
-from linmdp_envs.features import OneHotFeatures
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.mdp import LinearMDP, checked_model
 from linmdp_envs.policies import UniformPolicy
@@ -83,7 +82,7 @@ class _Panel(Mapping[str, Floats]):
         visits = self._uniform_visits[h].ravel()
         span = graded_span(mdp.features(h).reshape(-1, mdp.dim), visits)
         directions = span.basis.T[::-1]
-        if not isinstance(mdp.feature_map, OneHotFeatures):  # There, the two are the same.
+        if not mdp.feature_map.one_hot:  # There, the two are the same.
             axes = span.basis @ np.linalg.eigh(span.coordinates.T * visits @ span.coordinates)[1]
             signs = np.where(axes.max(axis=0) >= -axes.min(axis=0), 1, -1)
             directions = np.concatenate([directions, (signs * axes).T])

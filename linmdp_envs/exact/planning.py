@@ -10,8 +10,7 @@ import numpy as np
 
 from linmdp_envs.arrays import Floats, Ints, States, at_step
 from linmdp_envs.available import AvailableLike, as_available
-from linmdp_envs.exact.integration import DEFAULT_RTOL, Estimate, integrate
-from linmdp_envs.exact.occupancies import Occupancy, Visits
+from linmdp_envs.exact.integration import DEFAULT_RTOL, Estimate, Occupancy, Visits, integrate
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.mdp import LinearMDP, checked_model
 from linmdp_envs.models.nodes import LinearFunction, Nodes, RewardLike, checked_policy

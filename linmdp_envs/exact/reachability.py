@@ -13,7 +13,6 @@ from linmdp_envs.arrays import Floats
 from linmdp_envs.exact.integration import DEFAULT_RTOL, Estimate, fine_model, integrate
 from linmdp_envs.exact.span import reachable_states
 from linmdp_envs.exact.step_reach import DenseReach, OneHotReach, StepReach
-from linmdp_envs.features import OneHotFeatures
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.mdp import LinearMDP, checked_model
 from linmdp_envs.policies import Mixture
@@ -60,7 +59,7 @@ class Reachability:
 
     def __init__(self, mdp: LinearMDP, rtol: float, max_rounds: int) -> None:
         self._rtol, self._max_rounds, self._dim = rtol, max_rounds, mdp.dim
-        kind = OneHotReach if isinstance(mdp.feature_map, OneHotFeatures) else DenseReach
+        kind = OneHotReach if mdp.feature_map.one_hot else DenseReach
         self._steps: list[StepReach] = [
             kind(mdp, h, reachable) for h, reachable in enumerate(reachable_states(mdp))
         ]

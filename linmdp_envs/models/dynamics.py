@@ -76,12 +76,12 @@ class Dynamics(Immutable):
             self._check_rows(h)
 
     def expect(self, h: int, values: Floats) -> Floats:
-        """(S, A): the expectation of next-step `values` (S,), one step back."""
-        latent_values = at_step(self.right, h) @ values
-        expected = (self._left_rows(h) @ latent_values).reshape(self.n_states, self.n_actions)
+        """(S, A): the expectation of next values (S,), one step back; or (S, A, n) of (S, n)."""
+        shape = (self.n_states, self.n_actions, *values.shape[1:])
+        expected = (self._left_rows(h) @ (at_step(self.right, h) @ values)).reshape(shape)
         if self.targets.size:
             reached = values[at_step(self.targets, h)]
-            expected += np.einsum("sam,sam->sa", at_step(self.chances, h), reached)
+            expected += np.einsum("sam,sam...->sa...", at_step(self.chances, h), reached)
         return expected
 
     def push(self, h: int, mass: Floats) -> Floats:
@@ -110,6 +110,14 @@ class Dynamics(Immutable):
         """Ranges that cover the states, each small enough to ask `rows` for."""
         size = max(1, _BLOCK_ENTRIES // (self.n_states * self.n_actions))
         return [slice(start, start + size) for start in range(0, self.n_states, size)]
+
+    def by_pair(self) -> tuple[Floats, Floats, Ints, Floats]:
+        """`left`, `right`, `targets` and `chances` for kernels, with one axis for the pairs."""
+        left, targets, chances = (
+            x.reshape(len(x), self.n_states * self.n_actions, x.shape[-1])
+            for x in (self.left, self.targets, self.chances)
+        )
+        return left, self.right, targets, chances
 
     @cached_property
     def _clean_rows(self) -> Floats:

@@ -15,10 +15,10 @@ from linmdp_envs.display import html_table
 from linmdp_envs.features import FiniteFeatures, OneHotFeatures, TableFeatures
 from linmdp_envs.models.dynamics import Dynamics, LowRank, Sparse
 from linmdp_envs.models.protocol import sizes_of
-from linmdp_envs.models.rounding import mended_factors
 
 if TYPE_CHECKING:
     from linmdp_envs.models.simulator import Simulator
+_BLOCK_ENTRIES = 2**22
 
 
 class LinearMDP(Immutable):
@@ -41,7 +41,7 @@ class LinearMDP(Immutable):
         features = TableFeatures(phi)
         mu = checks.finite_array("mu", mu, H=features.horizon, d=features.dim, S=features.n_states)
         theta = checks.finite_array("theta", theta, H=features.horizon, d=features.dim)
-        features, mu, theta = mended_factors(features, mu, theta)
+        features, mu, theta = _mended_factors(features, mu, theta)
         dynamics = Dynamics(LowRank(features, mu))
         self._assemble(features, dynamics, theta, initial, reward_range)
 
@@ -212,3 +212,48 @@ def checked_reward_range(
     if excess > checks.TOLERANCE * size:  # In float32, 0.1 is a little more than 0.1.
         return min(low, smallest), max(high, largest)
     return low, high
+
+
+def _mended_factors(
+    features: TableFeatures, mu: Floats, theta: Floats
+) -> tuple[TableFeatures, Floats, Floats]:
+    """Factors whose P is a distribution and whose |phi| <= 1, where only float32 prevented it.
+
+    The model stays exactly linear. Larger faults are left as they are, for its checks to name.
+    """
+    phi, steps = features.table, stored_once(mu)
+    if max(checks.tolerance(phi), checks.tolerance(steps)) == checks.TOLERANCE:
+        return features, mu, theta
+    steps = _without_negative_chances(phi, steps)
+    masses = steps.sum(axis=-1)
+    if _is_rounding(np.abs(masses - 1).max()):
+        # With these sums at 1, features that are the same at every step stay so.
+        steps, masses = steps / masses[..., None], np.ones((1, features.dim))
+    totals = (phi @ masses[:, None, :, None])[..., 0]
+    if _is_rounding(np.abs(totals - 1).max()):
+        phi = phi / totals[..., None]
+    if _is_rounding((longest := np.linalg.norm(phi, axis=-1).max()) - 1):
+        phi, steps, theta = phi / longest, steps * longest, theta * longest
+    phi = np.broadcast_to(phi, (features.horizon, *phi.shape[1:]))
+    return TableFeatures(phi), np.broadcast_to(steps, mu.shape), theta
+
+
+def _without_negative_chances(phi: Floats, mu: Floats) -> Floats:
+    """Signed factors give -1e-8 where the truth is 0. Each state gets what it lacks at worst."""
+    if min(phi.min(), mu.min()) >= 0:
+        return mu
+    _, dim, n_states = mu.shape
+    lacking = np.zeros((max(len(phi), len(mu)), 1, n_states))
+    for h, lack in enumerate(lacking):
+        rows = at_step(phi, h).reshape(-1, dim)
+        for block in np.array_split(rows, 1 + len(rows) * n_states // _BLOCK_ENTRIES):
+            np.maximum(lack, -(block @ at_step(mu, h)).min(axis=0, initial=0.0), out=lack)
+    if not checks.TOLERANCE / n_states < lacking.max() <= checks.FLOAT32_TOLERANCE:
+        return mu
+    # phi . mu.sum() is 1, so this adds the same chances to every row.
+    mended = mu + mu.sum(axis=-1, keepdims=True) * lacking
+    return np.asarray(mended / (1 + lacking.sum(axis=-1, keepdims=True)))
+
+
+def _is_rounding(error: float) -> bool:
+    return checks.TOLERANCE < error <= checks.FLOAT32_TOLERANCE

@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 from linmdp_envs import checks
 from linmdp_envs.arrays import Floats, States
 from linmdp_envs.features import TableFeatures
-from linmdp_envs.models.continuous import ContinuousMDP
-from linmdp_envs.models.continuous_features import ContinuousFeatures, observed
+from linmdp_envs.models.continuous import ContinuousFeatures, ContinuousMDP, observed
 from linmdp_envs.models.dynamics import Dynamics, LowRank
 from linmdp_envs.models.mdp import LinearMDP
 from linmdp_envs.policies import (
@@ -20,6 +19,7 @@ from linmdp_envs.policies import (
     PolicyLike,
     TabularPolicy,
     action_probabilities,
+    is_policy,
     members,
 )
 
@@ -86,7 +86,7 @@ def bytes_per_node(mdp: ContinuousMDP) -> int:
 
 
 def checked_policy(policy: Any) -> Policy:
-    if isinstance(policy, TabularPolicy) or not hasattr(policy, "probabilities"):
+    if isinstance(policy, TabularPolicy) or not is_policy(policy):
         raise ValueError(
             "states are continuous here, so a policy must be an object with a method "
             f"probabilities(h, observations) -> (n, A); got {type(policy).__name__}"

@@ -6,10 +6,7 @@ left of its number to pick a state of that class. Signed factors have no classes
 rank part is one branch, whose distribution function left . cumsum(right) is bisected.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from linmdp_envs.arrays import Floats, Ints, at_step, frozen
 from linmdp_envs.models import kernels
@@ -37,9 +34,7 @@ class Simulator:
         masses = np.concatenate([np.broadcast_to(x, (*pairs, x.shape[-1])) for x in parts], axis=-1)
         branches = frozen(_distribution_functions(masses))
         self._law = (branches, dynamics.targets, dynamics.left, cumulative, guide)
-        left, targets = _by_pair(dynamics.left), _by_pair(dynamics.targets)
-        chances, paid = _by_pair(dynamics.chances), _by_pair(rewards)
-        self._flat_model = (left, dynamics.right, targets, chances, paid, initial)
+        self._flat_model = (*dynamics.by_pair(), rewards.reshape(len(rewards), -1), initial)
 
     def starts(self, uniforms: Floats) -> Ints:
         """(n,): start states."""
@@ -74,12 +69,6 @@ class Simulator:
     def value(self, policy: Floats) -> float:
         """The exact value of an (H, S, A) policy under the model's own reward."""
         return kernels.value(*self._flat_model, policy)
-
-
-def _by_pair(array: NDArray[Any]) -> NDArray[Any]:
-    """(H, S, A, ...) as (H, S * A, ...)."""
-    steps, n_states, n_actions, *rest = array.shape
-    return array.reshape(steps, n_states * n_actions, *rest)
 
 
 def _distribution_functions(masses: Floats) -> Floats:

@@ -1,9 +1,15 @@
 """The registered environments. Each module is loaded only when its environment is made."""
 
+from collections.abc import Callable
+
 import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
+
+from linmdp_envs.environments.vector import LinearVectorEnv, vectorised
 
 __all__ = ["ENVIRONMENT_IDS"]
 
+#: Minari datasets store these addresses, so a class must not move.
 _ENTRY_POINTS = {
     "LinearMDP-v0": ("ladder", "LadderEnv"),
     "LinearLock-v0": ("lock", "LockEnv"),
@@ -23,8 +29,11 @@ _ENTRY_POINTS = {
 ENVIRONMENT_IDS = tuple(_ENTRY_POINTS)
 
 for _id, (_module, _class) in _ENTRY_POINTS.items():
-    gym.register(
-        _id,
-        entry_point=f"{__name__}.{_module}:{_class}",
-        vector_entry_point=f"{__name__}.{_module}:vector_env",
-    )
+    gym.register(_id, f"{__name__}.{_module}:{_class}", vector_entry_point=f"{__name__}:{_id}")
+
+
+def __getattr__(name: str) -> Callable[..., LinearVectorEnv]:
+    """Each id names its own entry point for `gym.make_vec`, which must be given as text."""
+    if name not in _ENTRY_POINTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return vectorised(load_env_creator(str(gym.spec(name).entry_point)))  # type: ignore[arg-type]

@@ -5,7 +5,6 @@ import numpy as np
 from linmdp_envs import checks
 from linmdp_envs.environments.env import LinearMDPEnv
 from linmdp_envs.environments.rendering import Board
-from linmdp_envs.environments.vector import vectorised
 from linmdp_envs.models.mdp import LinearMDP
 from linmdp_envs.suite.streams import instance_stream
 
@@ -17,10 +16,8 @@ _CONSOLATION = 0.05
 
 def combination_lock(n_actions: int, horizon: int, instance: int) -> LinearMDP:
     """Each of two good states has one right action per step. Any other kills, and pays a little."""
-    n_actions, horizon = (
-        checks.integer("n_actions", n_actions, 2),
-        checks.integer("horizon", horizon),
-    )
+    n_actions = checks.integer("n_actions", n_actions, 2)
+    horizon = checks.integer("horizon", horizon)
     checks.fits_in_memory("this combination lock", 400 * horizon * n_actions)
     right = instance_stream("combination lock", instance).randint(n_actions, size=(horizon, 2))
     is_right = np.zeros((horizon, 3, n_actions), np.bool_)
@@ -44,6 +41,3 @@ class CombinationLockEnv(LinearMDPEnv):
     ) -> None:
         super().__init__(combination_lock(n_actions, horizon, instance), reward_noise, render_mode)
         self.board = BOARD
-
-
-vector_env = vectorised(CombinationLockEnv)

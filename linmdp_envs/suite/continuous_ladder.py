@@ -8,7 +8,6 @@ cells, at places that depend on the values. The proof in `ladder` that lambda* =
 import numpy as np
 
 from linmdp_envs import checks
-from linmdp_envs.environments.vector import vectorised
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.suite.ladder import checked_ledge_mass, draw_ladder
 from linmdp_envs.suite.streams import instance_stream, permutations
@@ -57,6 +56,3 @@ class ContinuousLadderEnv(StripEnv):
             reward_range=(0.0, 1.0),
         )
         super().__init__(mdp, strip, "." * (dim - 2) + "G.", reward_noise, render_mode)
-
-
-vector_env = vectorised(ContinuousLadderEnv)

@@ -8,18 +8,12 @@ only mu says which it is, and at the last step only theta. Dead cells use the ot
 import numpy as np
 
 from linmdp_envs import checks
-from linmdp_envs.environments.vector import vectorised
 from linmdp_envs.models.continuous import ContinuousMDP
+from linmdp_envs.suite import lock
 from linmdp_envs.suite.streams import instance_stream, permutations
 from linmdp_envs.suite.strip import Strip, StripEnv
 
 _CELLS_PER_CLASS = 8
-_DEAD_AT_START = 0.2
-_DEAD_CONCENTRATION = 1.2
-#: The mean blur of a door, and a cap on H times it, so that the best policy survives long locks.
-_DOOR_BLUR, _TOTAL_DOOR_BLUR = 0.03, 0.36
-#: What the small rewards, which tell nothing about the doors, can add up to in an episode.
-_DISTRACTION = 0.1
 
 
 class ContinuousLockEnv(StripEnv):
@@ -48,27 +42,22 @@ class ContinuousLockEnv(StripEnv):
         ends = np.zeros((2, 2 * _CELLS_PER_CLASS, n_actions, dim))
         pairs = (2, _CELLS_PER_CLASS, n_actions)
         doors = np.eye(n_actions)[permutations(stream, _CELLS_PER_CLASS, n_actions)]
-        blur = 2 * min(_DOOR_BLUR, _TOTAL_DOOR_BLUR / horizon) * stream.random_sample((*pairs, 1))
+        blur = 2 * lock.door_blur(horizon) * stream.random_sample((*pairs, 1))
         noise = stream.dirichlet(np.full(n_actions, 0.3), pairs)
         ends[:, 0::2, :, :n_actions] = (1 - blur) * doors + blur * noise
-        concentration = np.full(dead_dim, _DEAD_CONCENTRATION / dead_dim)
+        concentration = np.full(dead_dim, lock.DEAD_CONCENTRATION / dead_dim)
         ends[:, 1::2, :, n_actions:] = stream.dirichlet(concentration, pairs)
 
-        right_door = stream.randint(n_actions, size=horizon)
-        leads_to_life = np.arange(dim) == right_door[:, None]
-        theta = _DISTRACTION / horizon * stream.random_sample((horizon, dim))
-        theta[-1, right_door[-1]] = 1.0
+        leads_to_life = lock.right_doors(stream, n_actions, dim, horizon)
+        theta = lock.reward_weights(stream, leads_to_life)
 
         strip = Strip.drawn(stream, state_dim, 2, _CELLS_PER_CLASS)
         mdp = ContinuousMDP.from_parts(
             strip.features(ends[0], ends[1], horizon),
             strip.distributions(),
             np.stack([leads_to_life, ~leads_to_life], axis=-1).astype(np.float64),
-            np.array([1 - _DEAD_AT_START, _DEAD_AT_START]),
+            np.array([1 - lock.DEAD_AT_START, lock.DEAD_AT_START]),
             theta,
             reward_range=(0.0, 1.0),
         )
         super().__init__(mdp, strip, ".x", reward_noise, render_mode)
-
-
-vector_env = vectorised(ContinuousLockEnv)

@@ -13,7 +13,6 @@ import numpy as np
 from linmdp_envs import checks
 from linmdp_envs.environments.env import LinearMDPEnv
 from linmdp_envs.environments.rendering import Board
-from linmdp_envs.environments.vector import vectorised
 from linmdp_envs.features import TableFeatures
 from linmdp_envs.models.dynamics import Dynamics, Sparse
 from linmdp_envs.models.mdp import LinearMDP
@@ -22,35 +21,6 @@ from linmdp_envs.suite.streams import instance_stream
 _SMALLEST_SCALE = 0.25
 #: What the rewards outside room 0 can add up to in an episode, at scale 1.
 _DISTRACTION = 0.5
-
-
-def deterministic_lock(
-    n_rooms: int, n_scales: int, n_actions: int, horizon: int, instance: int
-) -> LinearMDP:
-    stream, dim = instance_stream("deterministic lock", instance), n_rooms * n_actions
-    room, level = np.divmod(np.arange(n_rooms * n_scales), n_scales)
-    scale = np.linspace(_SMALLEST_SCALE, 1, n_scales)[level]
-
-    # A reflection keeps the vectors orthonormal, and takes them off the axes.
-    normal = stream.standard_normal(dim)
-    vectors = np.eye(dim) - 2 * np.outer(normal, normal) / (normal @ normal)
-    phi = scale[:, None, None] * vectors.reshape(n_rooms, n_actions, dim)[room]
-
-    right_action = stream.randint(n_actions, size=horizon)
-    next_room = stream.randint(1, n_rooms, size=(horizon, n_rooms, n_actions))
-    next_room[np.arange(horizon), 0, right_action] = 0
-    targets = (next_room[:, room] * n_scales + level[:, None])[..., None]
-    paid = _DISTRACTION / horizon * stream.random_sample(next_room.shape)
-    paid[:, 0] = 0.0
-    paid[-1, 0, right_action[-1]] = 1.0
-
-    return LinearMDP.from_parts(
-        TableFeatures(np.broadcast_to(phi, (horizon, *phi.shape))),
-        Dynamics(sparse=Sparse(targets, np.ones(targets.shape))),
-        paid[:, room] * scale[:, None],
-        (room == 0) / n_scales,
-        reward_range=(0.0, 1.0),
-    )
 
 
 class DeterministicLockEnv(LinearMDPEnv):
@@ -71,9 +41,30 @@ class DeterministicLockEnv(LinearMDPEnv):
         n_actions = checks.integer("n_actions", n_actions, 2)
         horizon, dim = checks.integer("horizon", horizon), n_rooms * n_actions
         checks.fits_in_memory("this lock", 8 * dim * n_scales * (4 * dim + 8 * horizon))
-        mdp = deterministic_lock(n_rooms, n_scales, n_actions, horizon, instance)
+
+        stream = instance_stream("deterministic lock", instance)
+        room, level = np.divmod(np.arange(n_rooms * n_scales), n_scales)
+        scale = np.linspace(_SMALLEST_SCALE, 1, n_scales)[level]
+
+        # A reflection keeps the vectors orthonormal, and takes them off the axes.
+        normal = stream.standard_normal(dim)
+        vectors = np.eye(dim) - 2 * np.outer(normal, normal) / (normal @ normal)
+        phi = scale[:, None, None] * vectors.reshape(n_rooms, n_actions, dim)[room]
+
+        right_action = stream.randint(n_actions, size=horizon)
+        next_room = stream.randint(1, n_rooms, size=(horizon, n_rooms, n_actions))
+        next_room[np.arange(horizon), 0, right_action] = 0
+        targets = (next_room[:, room] * n_scales + level[:, None])[..., None]
+        paid = _DISTRACTION / horizon * stream.random_sample(next_room.shape)
+        paid[:, 0] = 0.0
+        paid[-1, 0, right_action[-1]] = 1.0
+
+        mdp = LinearMDP.from_parts(
+            TableFeatures(np.broadcast_to(phi, (horizon, *phi.shape))),
+            Dynamics(sparse=Sparse(targets, np.ones(targets.shape))),
+            paid[:, room] * scale[:, None],
+            (room == 0) / n_scales,
+            reward_range=(0.0, 1.0),
+        )
         super().__init__(mdp, reward_noise, render_mode)
         self.board = Board("." * n_scales + "x" * (mdp.n_states - n_scales), n_scales)
-
-
-vector_env = vectorised(DeterministicLockEnv)

@@ -6,7 +6,6 @@ from linmdp_envs import checks
 from linmdp_envs.environments.env import LinearMDPEnv
 from linmdp_envs.environments.rendering import Board
 from linmdp_envs.environments.toy_text import toy_text_model
-from linmdp_envs.environments.vector import vectorised
 
 
 class FrozenLakeEnv(LinearMDPEnv):
@@ -25,6 +24,3 @@ class FrozenLakeEnv(LinearMDPEnv):
         tiles = lake.get_wrapper_attr("desc")
         cells = tiles.tobytes().decode().translate(str.maketrans("SFH", "..x"))
         self.board = Board(cells + " ", len(tiles))
-
-
-vector_env = vectorised(FrozenLakeEnv)

@@ -11,7 +11,6 @@ import numpy as np
 
 from linmdp_envs import checks
 from linmdp_envs.environments.env import LinearMDPEnv
-from linmdp_envs.environments.vector import vectorised
 from linmdp_envs.models.mdp import LinearMDP
 from linmdp_envs.suite.streams import instance_stream
 
@@ -65,6 +64,3 @@ class HardBanditEnv(LinearMDPEnv):
         self.margin = checks.number("margin", margin, 0, 0.5)
         mdp = hard_bandit(dim, horizon, instance, self.margin)
         super().__init__(mdp, reward_noise, render_mode)
-
-
-vector_env = vectorised(HardBanditEnv)

@@ -10,27 +10,10 @@ import numpy as np
 from linmdp_envs import checks
 from linmdp_envs.environments.env import LinearMDPEnv
 from linmdp_envs.environments.rendering import Board
-from linmdp_envs.environments.vector import vectorised
 from linmdp_envs.models.mdp import LinearMDP
 from linmdp_envs.suite.streams import instance_stream
 
 _CORRIDOR, _BAD, _GOOD = range(3)
-
-
-def hidden_door(dim: int, horizon: int, door: int) -> LinearMDP:
-    n_actions = dim - 2
-    step, which = divmod(door, n_actions - 1)
-
-    # The coordinates are the corridor's actions, the bad state and the good state.
-    phi = np.zeros((3, n_actions, dim))
-    phi[_CORRIDOR], phi[_BAD, :, -2], phi[_GOOD, :, -1] = np.eye(n_actions, dim), 1.0, 1.0
-    leads_to = np.full((horizon, dim), _BAD)
-    leads_to[:, 0], leads_to[:, -1], leads_to[step, 1 + which] = _CORRIDOR, _GOOD, _GOOD
-    theta = np.zeros((horizon, dim))
-    theta[-1, -1] = 1.0
-    return LinearMDP(
-        np.broadcast_to(phi, (horizon, *phi.shape)), np.eye(3)[leads_to], theta, _CORRIDOR
-    )
 
 
 class HiddenDoorEnv(LinearMDPEnv):
@@ -50,8 +33,19 @@ class HiddenDoorEnv(LinearMDPEnv):
         self.n_doors = (dim - 3) * (horizon - 1)
         drawn = instance_stream("hidden door", instance).randint(self.n_doors)
         self.door = checks.integer("door", drawn if door is None else door, 0, self.n_doors - 1)
-        super().__init__(hidden_door(dim, horizon, self.door), reward_noise, render_mode)
+
+        n_actions = dim - 2
+        step, which = divmod(self.door, n_actions - 1)
+
+        # The coordinates are the corridor's actions, the bad state and the good state.
+        phi = np.zeros((3, n_actions, dim))
+        phi[_CORRIDOR], phi[_BAD, :, -2], phi[_GOOD, :, -1] = np.eye(n_actions, dim), 1.0, 1.0
+        leads_to = np.full((horizon, dim), _BAD)
+        leads_to[:, 0], leads_to[:, -1], leads_to[step, 1 + which] = _CORRIDOR, _GOOD, _GOOD
+        theta = np.zeros((horizon, dim))
+        theta[-1, -1] = 1.0
+        mdp = LinearMDP(
+            np.broadcast_to(phi, (horizon, *phi.shape)), np.eye(3)[leads_to], theta, _CORRIDOR
+        )
+        super().__init__(mdp, reward_noise, render_mode)
         self.board = Board(".xG", 3)
-
-
-vector_env = vectorised(HiddenDoorEnv)

@@ -19,7 +19,6 @@ import numpy as np
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats
 from linmdp_envs.environments.env import LinearMDPEnv
-from linmdp_envs.environments.vector import vectorised
 from linmdp_envs.features import TableFeatures
 from linmdp_envs.models.dynamics import Dynamics, LowRank, Sparse
 from linmdp_envs.models.mdp import LinearMDP
@@ -134,6 +133,3 @@ def _diverted(stream: np.random.RandomState, ladder: Ladder, chance: float) -> D
     targets = on_rungs[stream.randint(len(on_rungs), size=ladder.holds.shape)][None, ..., None]
     chances = np.where(ladder.holds, 0.0, chance)[None, ..., None]
     return Dynamics(LowRank((1 - chances) * ladder.phi, ladder.mu[None]), Sparse(targets, chances))
-
-
-vector_env = vectorised(LadderEnv)

@@ -8,7 +8,6 @@ import numpy as np
 from linmdp_envs import checks
 from linmdp_envs.arrays import Floats, Immutable, Ints, States, frozen
 from linmdp_envs.environments.env import LinearMDPEnv
-from linmdp_envs.environments.vector import vectorised
 from linmdp_envs.features import Features
 from linmdp_envs.suite.combination_lock import BOARD, combination_lock
 
@@ -80,15 +79,10 @@ class RichLockEnv(LinearMDPEnv):
         render_mode: str | None = None,
     ) -> None:
         noise = checks.number("observation_noise", observation_noise, 0)
-        horizon, n_actions = (
-            checks.integer("horizon", horizon),
-            checks.integer("n_actions", n_actions, 2),
-        )
+        horizon = checks.integer("horizon", horizon)
+        n_actions = checks.integer("n_actions", n_actions, 2)
         sensor = HadamardSensor(horizon, len(BOARD.cells), n_actions, noise)
         super().__init__(
             combination_lock(n_actions, horizon, instance), reward_noise, render_mode, sensor
         )
         self.board = BOARD
-
-
-vector_env = vectorised(RichLockEnv)

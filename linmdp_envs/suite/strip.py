@@ -15,8 +15,7 @@ from linmdp_envs import checks
 from linmdp_envs.arrays import Floats, Immutable, Ints, frozen
 from linmdp_envs.environments.continuous import ContinuousEnv
 from linmdp_envs.environments.rendering import Board
-from linmdp_envs.models.continuous import ContinuousMDP, examples_of
-from linmdp_envs.models.continuous_features import ContinuousFeatures
+from linmdp_envs.models.continuous import ContinuousFeatures, ContinuousMDP, examples_of
 from linmdp_envs.models.distributions import Distribution
 
 _MOST_DIMENSIONS = 1000

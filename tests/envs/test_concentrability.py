@@ -28,7 +28,7 @@ def test_coverability_is_the_density_ratio_of_the_best_log(mdp, monkeypatch):
     expected = (visits / best_log.clip(1e-300)).max()
     assert le.coverability(mdp) == pytest.approx(expected)
     assert all((visits / random_policy(mdp, seed) * 3).max() > expected for seed in range(20))
-    monkeypatch.setattr("linmdp_envs.exact.concentrability._BLOCK_ENTRIES", 1)
+    monkeypatch.setattr("linmdp_envs.exact.coverage._BLOCK_ENTRIES", 1)
     assert le.coverability(mdp) == pytest.approx(expected)
 
 
