@@ -87,3 +87,14 @@ def test_no_worst_gap_is_measured_against_actions_that_are_ruled_out(bench, stud
     study["agent"][0]["run"] = {"available": {"0": [7]}}
     with pytest.raises(ValueError, match="each action in available"):
         bench(study)
+
+
+def test_a_models_figures_are_estimates_under_a_wrapper_that_might_change_it(study):
+    class Watching(gym.Wrapper):
+        def step(self, action):
+            return self.env.step(action)
+
+    plain = gym.make(**study["env"][0])
+    envs = {"plain": plain, "wrapped": Watching(plain)}
+    runs = compare({"a": HyQ()}, envs, 3, 1, progress=False).runs
+    assert runs["env_remark"].tolist() == ["", "estimated"]
