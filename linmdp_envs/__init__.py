@@ -9,7 +9,7 @@ from linmdp_envs.environments.continuous import ContinuousEnv
 from linmdp_envs.environments.env import LinearMDPEnv
 from linmdp_envs.environments.toy_text import from_gymnasium
 from linmdp_envs.environments.vector import LinearVectorEnv
-from linmdp_envs.environments.wrapping import FeatureObservation
+from linmdp_envs.environments.wrappers import FeatureObservation
 from linmdp_envs.exact.bellman import (
     ErrorTerms,
     bellman_residuals,

@@ -3,14 +3,15 @@
 Modules that load torch are imported on first use, since the core works without it.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 
 from linmdp_agents import Loop, Traits
 from linmdp_envs import Policy, checks
+from linmdp_envs.checks import Settings, setting
 
 #: What the exact scores and the budget rely on, so that `options` may not set it.
 _RESERVED = {
@@ -19,42 +20,42 @@ _RESERVED = {
 }  # fmt: skip
 
 
-@dataclass
-class _Baseline:
-    learning_rate: float
-    episodes_per_update: int
-    #: Further arguments of the SB3 class, such as policy_kwargs.
-    options: dict[str, Any] = field(default_factory=dict)
+def _options(name: str, options: dict[str, Any]) -> None:
+    if not isinstance(options, dict):
+        raise ValueError(f"{name} must be a dict of the SB3 class's arguments, got {options!r}")
+    if fixed := sorted(_RESERVED & options.keys()):
+        raise ValueError(f"{name} cannot set {', '.join(fixed)}, which the loop relies on")
 
+
+class _Baseline(Settings):
     def __post_init__(self) -> None:
         _require_sb3(type(self).__name__)
-        checks.positive("learning_rate", self.learning_rate)
-        self.episodes_per_update = checks.integer("episodes_per_update", self.episodes_per_update)
-        _check_options(self.options)
+        super().__post_init__()
 
     @property
     def traits(self) -> Traits:
-        return Traits(log="never")
+        return Traits(log="always" if getattr(self, "prefill", False) else "never")
+
+
+@dataclass
+class _Tuned(_Baseline):
+    learning_rate: float = setting(3e-3, checks.positive)
+    episodes_per_update: int = setting(4, checks.integer)
+    #: Further arguments of the SB3 class, such as policy_kwargs.
+    options: dict[str, Any] = setting(MISSING, _options, default_factory=dict)
 
     def _arguments(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("learning_rate", *names)} | self.options
 
 
 @dataclass
-class PPO(_Baseline):
+class PPO(_Tuned):
     """Proximal policy optimisation: https://arxiv.org/abs/1707.06347"""
 
-    learning_rate: float = 3e-3
     episodes_per_update: int = 16
-    n_epochs: int = 10
-    gae_lambda: float = 0.5
-    ent_coef: float = 0.01
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.n_epochs = checks.integer("n_epochs", self.n_epochs)
-        checks.number("gae_lambda", self.gae_lambda, 0, 1)
-        checks.number("ent_coef", self.ent_coef)
+    n_epochs: int = setting(10, checks.integer)
+    gae_lambda: float = setting(0.5, checks.number, 0, 1)
+    ent_coef: float = setting(0.01, checks.number)
 
     def learn(self, loop: Loop) -> Policy:
         arguments = self._arguments("n_epochs", "gae_lambda", "ent_coef")
@@ -62,18 +63,12 @@ class PPO(_Baseline):
 
 
 @dataclass
-class A2C(_Baseline):
+class A2C(_Tuned):
     """Advantage actor-critic: https://arxiv.org/abs/1602.01783"""
 
     learning_rate: float = 5e-3
-    episodes_per_update: int = 4
-    gae_lambda: float = 0.0
-    ent_coef: float = 0.03
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.number("gae_lambda", self.gae_lambda, 0, 1)
-        checks.number("ent_coef", self.ent_coef)
+    gae_lambda: float = setting(0.0, checks.number, 0, 1)
+    ent_coef: float = setting(0.03, checks.number)
 
     def learn(self, loop: Loop) -> Policy:
         arguments = self._arguments("gae_lambda", "ent_coef")
@@ -81,36 +76,20 @@ class A2C(_Baseline):
 
 
 @dataclass
-class DQN(_Baseline):
+class DQN(_Tuned):
     """Deep Q-learning: https://arxiv.org/abs/1312.5602
 
     Epsilon falls from 1 to `final_epsilon` over `exploration_fraction` of the budget.
     With `prefill`, the replay buffer starts with the log, which is otherwise ignored.
     """
 
-    learning_rate: float = 3e-3
-    episodes_per_update: int = 4
-    gradient_steps: int = 12
-    batch_size: int = 64
-    target_update_interval: int = 100
-    exploration_fraction: float = 0.05
-    final_epsilon: float = 0.02
-    prefill: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        # To SB3, -1 means as many as the steps of the rollout.
-        self.gradient_steps = checks.integer("gradient_steps", self.gradient_steps, -1)
-        self.batch_size = checks.integer("batch_size", self.batch_size)
-        interval = checks.integer("target_update_interval", self.target_update_interval)
-        self.target_update_interval = interval
-        checks.number("exploration_fraction", self.exploration_fraction, 0, 1)
-        checks.number("final_epsilon", self.final_epsilon, 0, 1)
-        checks.flag("prefill", self.prefill)
-
-    @property
-    def traits(self) -> Traits:
-        return Traits(log="always" if self.prefill else "never")
+    #: To SB3, -1 means as many as the steps of the rollout.
+    gradient_steps: int = setting(12, checks.integer, -1)
+    batch_size: int = setting(64, checks.integer)
+    target_update_interval: int = setting(100, checks.integer)
+    exploration_fraction: float = setting(0.05, checks.number, 0, 1)
+    final_epsilon: float = setting(0.02, checks.number, 0, 1)
+    prefill: bool = setting(False, checks.flag)
 
     def learn(self, loop: Loop) -> Policy:
         return self._train("DQN", loop)
@@ -129,7 +108,7 @@ class DQN(_Baseline):
 
 
 @dataclass
-class SB3:
+class SB3(_Baseline):
     """A class of Stable-Baselines3 or sb3-contrib, its name or a subclass, built with `options`.
 
     An on-policy class keeps its own defaults, with rollouts as long as `PPO`'s. A Q-learner takes
@@ -138,64 +117,54 @@ class SB3:
     """
 
     algorithm: type | str
-    episodes_per_update: int | None = None
-    options: dict[str, Any] = field(default_factory=dict)
-    exploration_fraction: float | None = None
-    final_epsilon: float | None = None
-    prefill: bool = False
+    episodes_per_update: int | None = setting(None, checks.integer)
+    options: dict[str, Any] = setting(MISSING, _options, default_factory=dict)
+    exploration_fraction: float | None = setting(None, checks.number, 0, 1)
+    final_epsilon: float | None = setting(None, checks.number, 0, 1)
+    prefill: bool = setting(False, checks.flag)
 
     def __post_init__(self) -> None:
-        _require_sb3("SB3")
+        super().__post_init__()
         from linmdp_baselines.algorithms import is_on_policy
 
-        _check_options(self.options)
-        if not is_on_policy(self.algorithm):
-            self._q_learner()  # This checks its settings.
-        elif self.prefill or (self.exploration_fraction, self.final_epsilon) != (None, None):
+        explores = (self.exploration_fraction, self.final_epsilon) != (None, None)
+        if is_on_policy(self.algorithm) and (self.prefill or explores):
             raise ValueError(
                 "exploration_fraction, final_epsilon and prefill are for Q-learners, "
                 f"but {getattr(self.algorithm, '__name__', self.algorithm)} is on-policy"
             )
-        if self.episodes_per_update is not None:
-            per_update = checks.integer("episodes_per_update", self.episodes_per_update)
-            self.episodes_per_update = per_update
-
-    @property
-    def traits(self) -> Traits:
-        return Traits(log="always" if self.prefill else "never")
 
     def learn(self, loop: Loop) -> Policy:
         from linmdp_baselines.algorithms import is_on_policy
         from linmdp_baselines.training import train_on_policy
 
         if not is_on_policy(self.algorithm):
-            return self._q_learner()._train(self.algorithm, loop)
+            given = {k: v for k, v in vars(self).items() if k != "algorithm" and v is not None}
+            return DQN(**given)._train(self.algorithm, loop)
         per_update = self.episodes_per_update or PPO.episodes_per_update
         return train_on_policy(self.algorithm, loop, per_update, self.options)
 
-    def _q_learner(self) -> DQN:
-        return DQN(**{k: v for k, v in vars(self).items() if k != "algorithm" and v is not None})
 
-
-def as_policy(model: Any, env: gym.Env[Any, Any], deterministic: bool = True) -> Policy:
+def as_policy(
+    model: Any,
+    env: gym.Env[Any, Any],
+    deterministic: bool = True,
+    *,
+    vec_normalized: Literal[False] | None = None,
+) -> Policy:
     """The policy of an SB3 model that was trained on `env` or on `FeatureObservation(env)`.
 
     It acts as `model.predict(observation, deterministic=deterministic)` does now, however the
-    model is trained later.
+    model is trained later. `vec_normalized=False` states that there was no `VecNormalize`, where a
+    loaded model does not show it.
     """
     _require_sb3("as_policy")
     from linmdp_baselines.trained import trained_policy
 
-    return trained_policy(model, env, checks.flag("deterministic", deterministic))
+    checks.flag("deterministic", deterministic)
+    return trained_policy(model, env, deterministic, raw=vec_normalized is False)
 
 
 def _require_sb3(user: str) -> None:
     if find_spec("stable_baselines3") is None:
         raise checks.missing_extra(user, "sb3")
-
-
-def _check_options(options: dict[str, Any]) -> None:
-    if not isinstance(options, dict):
-        raise ValueError(f"options must be a dict of the SB3 class's arguments, got {options!r}")
-    if fixed := sorted(_RESERVED & options.keys()):
-        raise ValueError(f"options cannot set {', '.join(fixed)}, which the loop relies on")

@@ -10,7 +10,6 @@ _CONTINUOUS = "it needs continuous actions"
 #: By name, so that sb3-contrib need not be installed.
 _UNSCORABLE = {
     "RecurrentPPO": "its policy is recurrent, so it depends on more than the step and the state",
-    "MaskablePPO": "its policy depends on action masks, which no model here describes",
     **dict.fromkeys(("CrossQ", "SAC", "TD3", "TQC"), _CONTINUOUS),
 }
 #: The ways of acting that Q-learners may have.

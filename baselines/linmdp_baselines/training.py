@@ -16,14 +16,11 @@ from stable_baselines3.common.vec_env import VecMonitor
 
 from linmdp_agents import Loop
 from linmdp_baselines.algorithms import algorithm_class
-from linmdp_baselines.inputs import Inputs
-from linmdp_baselines.rewards import BufferedRewards
-from linmdp_baselines.rollouts import OnPolicyRollouts, Rollouts
-from linmdp_baselines.snapshots import snapshot
-from linmdp_baselines.vec_env import MeteredVecEnv
+from linmdp_baselines.networks import Inputs, snapshot
+from linmdp_baselines.rollouts import MeteredVecEnv, Rollouts
 from linmdp_envs import Policy, Transitions, checks
 from linmdp_envs.arrays import Ints
-from linmdp_envs.environments.wrapping import Vector
+from linmdp_envs.environments.wrappers import Vector
 
 _MINIBATCH = 64
 
@@ -32,7 +29,7 @@ def train_on_policy(
     algorithm: type | str, loop: Loop, episodes_per_update: int, arguments: dict[str, Any]
 ) -> Policy:
     per_update = min(episodes_per_update, loop.remaining)
-    env = MeteredVecEnv(loop, loop.remaining // per_update * per_update, copies=per_update)
+    env = MeteredVecEnv(loop, per_update, copies=per_update)
     steps = per_update * loop.horizon
     defaults: dict[str, Any] = {"n_steps": steps // env.num_envs}
     if "batch_size" in _parameters(algorithm):
@@ -41,12 +38,10 @@ def train_on_policy(
         defaults["normalize_advantage"] = False
     with _isolated():
         model = _model(algorithm, loop, env, defaults | arguments)
-
-        def next_policy() -> Policy:
-            return snapshot(model.policy, env.inputs, epsilon=None)
-
-        rewards = BufferedRewards(loop, model.rollout_buffer)
-        _learn(model, loop, env, OnPolicyRollouts(loop, rewards, next_policy), next_policy)
+        next_policy = partial(snapshot, model.policy, env.inputs, epsilon=None)
+        rollouts = Rollouts(loop, env, model.rollout_buffer, next_policy)
+        model.collect_rollouts = partial(rollouts.collect_on_policy, model.collect_rollouts)
+        rollouts.teach(model)
         return snapshot(model.policy, env.inputs, epsilon=0.0)
 
 
@@ -62,7 +57,7 @@ def train_off_policy(
     budget, logged = loop.remaining, len(log) if log else 0
     per_update = min(episodes_per_update, budget)
     # A row of the buffer holds one tuple per copy, and the log must fill whole rows.
-    env = MeteredVecEnv(loop, budget // per_update * per_update, math.gcd(per_update, logged))
+    env = MeteredVecEnv(loop, per_update, math.gcd(per_update, logged))
     steps = per_update * loop.horizon // env.num_envs
     defaults = {
         "buffer_size": budget * loop.horizon + logged,
@@ -85,10 +80,10 @@ def train_off_policy(
             model.exploration_schedule = lambda _: epsilon
             return snapshot(model.policy, env.inputs, epsilon)
 
-        rewards = BufferedRewards(loop, model.replay_buffer)
+        rollouts = Rollouts(loop, env, model.replay_buffer, next_policy)
         if log:
-            _prefill(model.replay_buffer, rewards, env.inputs, log)
-        _learn(model, loop, env, Rollouts(loop, rewards, next_policy), next_policy)
+            _prefill(model.replay_buffer, rollouts, env.inputs, log)
+        rollouts.teach(model)
         return snapshot(model.policy, env.inputs, epsilon=0.0)
 
 
@@ -140,14 +135,12 @@ def _epsilon_greedy(
 ) -> tuple[Ints, None]:
     """A Q-learner's `predict`, with a coin for each copy. SB3's own tosses one for them all."""
     rows = torch.as_tensor(observations, device=model.device)
-    actions = model.policy._predict(rows, deterministic=True).cpu().numpy()
+    actions = model.policy(rows, deterministic=True).cpu().numpy()
     explores = rng.random(len(actions)) < (0.0 if deterministic else model.exploration_rate)
     return np.where(explores, rng.integers(model.action_space.n, size=len(actions)), actions), None
 
 
-def _prefill(
-    buffer: ReplayBuffer, rewards: BufferedRewards, inputs: Inputs, log: Transitions
-) -> None:
+def _prefill(buffer: ReplayBuffer, rollouts: Rollouts, inputs: Inputs, log: Transitions) -> None:
     log = log[np.argsort(log.step, kind="stable")]
     if log.reward is None:
         raise ValueError("the log has no rewards, so only reward-free agents can use it")
@@ -156,24 +149,11 @@ def _prefill(
     is_last = log.step + 1 == inputs.features.horizon
     ended, ended_early = log.terminated | is_last, bool((log.terminated & ~is_last).any())
     for rows in np.arange(len(log)).reshape(-1, buffer.n_envs):
-        rewards.note(log.reward[rows], ended_early)
+        rollouts.note(log.reward[rows], ended_early)
         infos: list[dict[str, Any]] = [{}] * len(rows)
         buffer.add(
             before[rows], after[rows], log.action[rows], log.reward[rows], ended[rows], infos
         )
-
-
-def _learn(
-    model: Any,
-    loop: Loop,
-    env: MeteredVecEnv,
-    rollouts: Rollouts,
-    next_policy: Callable[[], Policy],
-) -> None:
-    model.learn(env.episodes_left * loop.horizon, callback=rollouts)
-    model.logger.close()
-    if loop.remaining:  # Too few for a rollout.
-        loop.deploy(next_policy(), loop.remaining)
 
 
 @contextmanager
@@ -184,6 +164,7 @@ def _isolated() -> Iterator[None]:
     """
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
     distributions = torch.distributions.Distribution
+    # Torch has a public way to set this, and none to read it.
     threads, validates = torch.get_num_threads(), distributions._validate_args
     torch.set_num_threads(1)
     distributions.set_default_validate_args(False)

@@ -9,11 +9,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from linmdp_envs.environments.env import LinearMDPEnv, ModelEnv
+from linmdp_envs.arrays import Bools, at_step
+from linmdp_envs.environments.env import ModelEnv
+from linmdp_envs.environments.wrappers import FeatureObservation
 from linmdp_envs.environments.wrapping import (
     Env,
-    FeatureObservation,
-    modelled,
     suspects,
     wrappers_of,
 )
@@ -34,18 +34,18 @@ def spare_of(env: Env) -> Env:
         return layers[0]
 
 
-def try_out(env: Env) -> None:
-    """Audit episodes of optimal and of uniform play, in turn."""
-    core = modelled(env)
-    assert core is not None
-    best: Any = solve(core.mdp).policy
+def try_out(env: Env, allowed: Bools | None = None) -> None:
+    """Audit episodes of optimal and of uniform play, in turn, among any `allowed` (H, S, A)."""
+    core: Any = env.unwrapped
+    best: Any = solve(core.mdp, available=allowed).policy
     audit, rng = Audit(env, core), np.random.default_rng(0)
     for episode in range(_TRIAL_EPISODES):
         audit.reset(env.reset(seed=None if episode else 0)[0])
         for h in range(core.mdp.horizon):
             if episode % 2:
-                action = int(rng.integers(core.mdp.n_actions))
-            elif isinstance(core, LinearMDPEnv):
+                mask = 1 if allowed is None else at_step(allowed, h)[core.state]
+                action = int(np.argmax(mask * rng.random(core.mdp.n_actions)))
+            elif isinstance(best, np.ndarray):
                 action = int(best[h, core.state])
             else:
                 action = int(best.probabilities(h, np.append(core.state, h)[None]).argmax())

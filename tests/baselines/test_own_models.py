@@ -3,13 +3,17 @@ import numpy as np
 import pytest
 import sb3_contrib
 import stable_baselines3 as sb3
+from gymnasium import wrappers
+from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
 import linmdp_envs as le
 from linmdp_agents import run
 from linmdp_baselines import SB3, as_policy
 from reference import frequencies_match, uniform_policy
+from stand_ins import Counter
 
 SHORT = {
     sb3.PPO: {"n_steps": 16, "batch_size": 16, "n_epochs": 2},
@@ -64,15 +68,180 @@ def test_the_policy_outlives_further_training_and_saving(env, tmp_path):
     assert le.evaluate(mdp, policy) == value != le.evaluate(mdp, as_policy(model, env, False))
 
 
-@pytest.mark.parametrize("algorithm", [sb3.PPO, sb3.DQN])
+@pytest.mark.parametrize("algorithm", [sb3.PPO, sb3.DQN, sb3_contrib.QRDQN])
 def test_normalised_observations_are_applied_or_asked_for(algorithm, env, tmp_path):
     shown = le.FeatureObservation(env)
     normaliser = VecNormalize(DummyVecEnv([lambda: shown]))
     model = trained(algorithm, normaliser)
     assert_acts_as(as_policy(model, env), model, shown, normaliser.normalize_obs)
     model.save(tmp_path / "model")
-    with pytest.raises(ValueError, match="VecNormalize"):
-        as_policy(algorithm.load(tmp_path / "model"), env)
+    normaliser.save(tmp_path / "statistics")
+    restored = VecNormalize.load(tmp_path / "statistics", DummyVecEnv([lambda: shown]))
+    policy = as_policy(algorithm.load(tmp_path / "model", restored), env)
+    assert_acts_as(policy, model, shown, normaliser.normalize_obs)
+    anew = VecNormalize(DummyVecEnv([lambda: shown]))
+    with pytest.raises(ValueError, match="has seen no observation"):
+        as_policy(algorithm.load(tmp_path / "model", anew), env)
+
+
+def with_features():
+    return le.FeatureObservation(gym.make("LinearMDP-v0", n_states=6, dim=3, horizon=3))
+
+
+TASKS = {
+    "ours": with_features,
+    "CartPole": lambda: gym.make("CartPole-v1"),
+    "MountainCar": lambda: gym.make("MountainCar-v0"),
+    "continuous": lambda: gym.make("LinearContinuousMDP-v0"),
+}
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("algorithm", [sb3.PPO, sb3.DQN])
+def test_a_loaded_model_is_accepted_only_if_it_had_no_vecnormalize(algorithm, task, tmp_path):
+    """This rests on private attributes of SB3, and fails if they change."""
+    make = TASKS[task]
+    trained(algorithm, VecNormalize(DummyVecEnv([make]))).save(tmp_path / "normalised")
+    (plain := trained(algorithm, make())).save(tmp_path / "plain")
+    for arguments in ({}, {"env": make()}, {"env": make(), "force_reset": False}):
+        with pytest.raises(ValueError, match="VecNormalize.load"):
+            as_policy(algorithm.load(tmp_path / "normalised", **arguments), make())
+    as_policy(plain, make())
+    as_policy(algorithm.load(tmp_path / "plain"), make())
+    loaded = algorithm.load(tmp_path / "plain", make())
+    if algorithm is sb3.PPO or task == "ours":
+        as_policy(loaded, make())
+    else:  # Loading has left no trace either way.
+        with pytest.raises(ValueError, match="vec_normalized=False"):
+            as_policy(loaded, make())
+        as_policy(loaded, make(), vec_normalized=False)
+
+
+def test_a_checkpoint_in_mid_step_does_not_hide_its_vecnormalize(tmp_path):
+    model = trained(sb3.DQN, VecNormalize(DummyVecEnv([with_features])))
+    fresh = sb3.DQN("MlpPolicy", model.get_env(), buffer_size=50)
+    fresh.set_logger(Logger(None, []))
+    fresh.learn(8, CheckpointCallback(2, str(tmp_path)))
+    paths = list(tmp_path.glob("*.zip"))
+    assert len(paths) == 4
+    for path in paths:
+        with pytest.raises(ValueError, match="VecNormalize.load"):
+            as_policy(sb3.DQN.load(path, with_features()), with_features())
+
+
+def test_where_steps_are_as_large_as_normalising_a_loaded_model_is_asked_about(tmp_path):
+    env = gym.make("LinearRichLock-v0", horizon=3, observation_noise=1.0)
+    trained(sb3.DQN, VecNormalize(DummyVecEnv([lambda: env]))).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="VecNormalize.load"):
+        as_policy(sb3.DQN.load(tmp_path / "model"), env)
+
+
+class Negated(gym.ObservationWrapper):
+    def observation(self, observation):
+        return -5 * observation
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda env: wrappers.NormalizeObservation(le.FeatureObservation(env)),
+        lambda env: Negated(wrappers.NormalizeObservation(Counter(le.FeatureObservation(env)))),
+        lambda env: wrappers.ClipReward(Negated(wrappers.FlattenObservation(env)), 0, 0.1),
+        lambda env: le.FeatureObservation(
+            wrappers.TransformObservation(env, lambda x: x // [1, 2], None)
+        ),
+    ],
+)
+def test_observation_wrappers_are_applied_as_they_stand(wrap, env):
+    shown, mdp = wrap(env), env.unwrapped.mdp
+    model = trained(sb3.PPO, shown)
+    policy = as_policy(model, shown)
+    value = le.evaluate(mdp, as_policy(model, shown, deterministic=False))
+    shown.set_wrapper_attr("update_running_mean", False)
+    assert_acts_as(policy, model, shown)
+    assert le.evaluate(mdp, as_policy(model, shown, deterministic=False)) == value
+    with pytest.raises(ValueError, match="trained under an ObservationWrapper"):
+        as_policy(model, env)
+
+
+def test_a_wrapper_may_show_dicts(env):
+    space = gym.spaces.Dict(h=gym.spaces.Discrete(4), s=gym.spaces.Discrete(6))
+    shown = wrappers.TransformObservation(env, lambda x: {"h": x[0], "s": 5 - x[1]}, space)
+    model = trained(sb3.PPO, shown, "MultiInputPolicy")
+    assert_acts_as(as_policy(model, shown), model, shown)
+
+
+class Peeking(gym.ObservationWrapper):
+    def observation(self, observation):
+        return observation * self.unwrapped.state
+
+
+class Smoothing(gym.ObservationWrapper):
+    mean = 0
+
+    def observation(self, observation):
+        self.mean = (self.mean + observation) / 2
+        return self.mean
+
+
+class Blurring(gym.Wrapper):
+    def step(self, action):
+        observation, *rest = super().step(action)
+        return observation / 2, *rest
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        Peeking,
+        Smoothing,
+        Blurring,
+        lambda env: wrappers.FrameStackObservation(env, 2),
+        lambda env: wrappers.DelayObservation(env, 1),
+        lambda env: wrappers.TimeAwareObservation(wrappers.TimeLimit(env, 3)),
+        lambda env: wrappers.TransformObservation(env, lambda x: x + np.random.rand(), None),
+        lambda env: wrappers.TransformAction(env, lambda a: 2 - a, env.action_space),
+        lambda env: wrappers.StickyAction(env, 0.1),
+    ],
+)
+def test_a_wrapper_that_is_no_function_of_one_observation_is_refused(wrap, env):
+    shown = wrap(le.FeatureObservation(env))
+    with pytest.raises(ValueError, match=f"{type(shown).__name__} is not a fixed function"):
+        as_policy(sb3.PPO("MlpPolicy", shown), shown)
+
+
+def test_what_a_model_was_trained_under_is_not_dropped(env, tmp_path):
+    vector = VecMonitor(DummyVecEnv([with_features]))
+    as_policy(trained(sb3.PPO, vector), with_features())
+    with pytest.raises(ValueError, match="trained under VecFrameStack"):
+        as_policy(trained(sb3.PPO, VecFrameStack(vector, 2)), with_features())
+    mirrored = wrappers.TransformAction(env, lambda a: 2 - a, env.action_space)
+    with pytest.raises(ValueError, match="trained under an ActionWrapper"):
+        as_policy(trained(sb3.PPO, mirrored), env)
+    trained(sb3.PPO, wrappers.NormalizeObservation(with_features())).save(tmp_path / "model")
+    loaded = sb3.PPO.load(tmp_path / "model")
+    with pytest.raises(ValueError, match="trained on what env shows"):
+        as_policy(loaded, with_features())
+    with pytest.raises(ValueError, match="has seen no observation"):
+        as_policy(loaded, wrappers.NormalizeObservation(with_features()))
+
+
+@pytest.mark.filterwarnings("ignore:Evaluation environment is not wrapped")
+@pytest.mark.parametrize("env_id", ["LinearMDP-v0", "LinearContinuousMDP-v0", "CartPole-v1"])
+def test_the_policy_predicts_as_the_model_does(env_id):
+    model = trained(sb3.PPO, env := gym.make(env_id))
+    returns = []
+    for player in (model, as_policy(model, env)):
+        env.reset(seed=0)
+        returns.append(evaluate_policy(player, env, 5, return_episode_rewards=True))
+    assert returns[0] == returns[1]
+
+
+def test_a_policy_of_numbered_states_is_saved_as_a_table(env, tmp_path):
+    policy = as_policy(trained(sb3.PPO, le.FeatureObservation(env)), env, deterministic=False)
+    policy.save(tmp_path / "policy.npz")
+    mdp = env.unwrapped.mdp
+    assert le.evaluate(mdp, le.load_mixture(tmp_path / "policy.npz")) == le.evaluate(mdp, policy)
 
 
 def test_a_model_of_a_foreign_environment_takes_its_observations():
@@ -147,7 +316,6 @@ class Boltzmann(sb3.DQN):
     [
         ({"algorithm": Boltzmann}, "Boltzmann .* explores in a way of its own"),
         ({"algorithm": "RecurrentPPO"}, "RecurrentPPO .* recurrent"),
-        ({"algorithm": "MaskablePPO"}, "MaskablePPO .* masks"),
         ({"algorithm": "ARS"}, "ARS .* as_policy"),
         ({"algorithm": sb3.DDPG}, "DDPG .* continuous"),
         ({"algorithm": "Rainbow"}, "has a class 'Rainbow'"),

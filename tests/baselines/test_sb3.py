@@ -12,7 +12,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 import linmdp_envs as le
 from linmdp_agents import run
-from linmdp_baselines import A2C, DQN, PPO, inputs
+from linmdp_baselines import A2C, DQN, PPO, networks
 from reference import frequencies_match, uniform_policy
 from stand_ins import Counter
 
@@ -63,10 +63,10 @@ class Dropping(BaseFeaturesExtractor):
 @every_baseline
 @pytest.mark.parametrize("tabulated", [True, False])
 def test_the_recommended_policy_is_sb3s_own_prediction(make, tabulated, env, models, monkeypatch):
-    monkeypatch.setattr(inputs, "_MOST_TABULATED", 10**7 * tabulated)
+    monkeypatch.setattr(networks, "_MOST_TABULATED", 10**7 * tabulated)
     options = {"policy_kwargs": {"features_extractor_class": Dropping}}
     policy = run(make(1e-4, episodes_per_update=4, options=options), env, 12).policy
-    shown, states = inputs.Inputs(env.unwrapped.feature_map), np.arange(6)
+    shown, states = networks.Inputs(env.unwrapped.feature_map), np.arange(6)
     for h in range(3):
         actions, _ = models[0].policy.predict(shown(h, states), deterministic=True)
         np.testing.assert_array_equal(policy.probabilities(h, states), np.eye(3)[actions])
@@ -135,7 +135,7 @@ def test_a_prefilled_buffer_serves_the_logs_own_tuples(size, compact, env, model
         "replay_buffer_kwargs": {"handle_timeout_termination": False},
     }
     played = run(DQN(prefill=True, options=options), env, 2, offline=log).data
-    shown, (low, high) = inputs.Inputs(features), env.unwrapped.mdp.reward_range
+    shown, (low, high) = networks.Inputs(features), env.unwrapped.mdp.reward_range
     tuples = [
         [*shown(h, [s])[0], a, (r - low) / (high - low), *shown(h + 1, [next_s])[0], h == 2]
         for part in (log, played)

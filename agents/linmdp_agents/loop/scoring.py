@@ -195,7 +195,7 @@ class AuditedScorer:
 
     def recommended(self, policy: PolicyLike) -> Score:
         spare = self._settings.env or spare_of(self._task.env)
-        try_out(spare)
+        try_out(spare, self._task.features.allowed)
         task = replace(self._task, env=spare, known=modelled(spare))
         seen = _mean_return(policy, task, self._settings.episodes, self._seed)
         score = self._scorer.recommended(policy)
