@@ -7,7 +7,7 @@ from linmdp_agents.from_log.fitting import fit_policy
 from linmdp_agents.from_log.gap import gap_bound
 from linmdp_agents.from_log.interval import ValueInterval, value_interval
 from linmdp_agents.from_log.model import EmpiricalModel
-from linmdp_agents.from_log.tables import PolicyTable
+from linmdp_agents.from_log.problem import LogSettings
 from linmdp_agents.hybrid.diagnostics import ErrorTrace
 from linmdp_agents.hybrid.hyq import HyQ
 from linmdp_agents.hybrid.hyrule import Hyrule
@@ -41,6 +41,7 @@ from linmdp_agents.reward_free.lsvi import RewardFreeLSVI
 from linmdp_agents.reward_free.rflin import RFLin
 from linmdp_agents.reward_free.uniform import UniformExplorer
 from linmdp_agents.settings import RefittingAgent
+from linmdp_envs import TabularPolicy as PolicyTable
 from linmdp_envs.version import __version__ as __version__
 
 __all__ = [
@@ -63,6 +64,7 @@ __all__ = [
     "Hyrule",
     "Larfe",
     "LayerwiseDesign",
+    "LogSettings",
     "Loop",
     "NextDeployment",
     "NullSpaceRLSVI",

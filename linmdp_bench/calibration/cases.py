@@ -1,12 +1,13 @@
 """The models and logging policies on which intervals are put to the test."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 
 import linmdp_envs as le
 from linmdp_envs.arrays import Floats, States
@@ -25,16 +26,28 @@ class Setup:
     #: The policy to evaluate, if not the best, the uniform and a fitted one.
     policy: Any = None
     nu: Floats | None = None
+    #: From a log's table and a generator to the table that the user has.
+    recorded: Callable[[pd.DataFrame, np.random.Generator], pd.DataFrame] | None = None
 
     @property
     def mdp(self) -> Any:
         return self.env.unwrapped.mdp  # type: ignore[attr-defined]
 
+    @property
+    def uniform(self) -> Any:
+        if (allowed := self.known.get("available")) is None:
+            return le.UniformPolicy(self.mdp.n_actions)
+        return allowed / allowed.sum(axis=1, keepdims=True)
+
     def draw(self, behaviour: str, episodes: int, seed: int) -> le.Dataset:
         if self.nu is not None:
             return le.generate_dataset(self.env, size=episodes, seed=seed, nu=self.nu)
         policy = Lopsided(self.mdp.n_actions) if behaviour == "lopsided" else behaviour
-        return le.generate_dataset(self.env, policy, episodes, seed, "trajectories")
+        policy = self.uniform if "available" in self.known else policy
+        log = le.generate_dataset(self.env, policy, episodes, seed, "trajectories")
+        if self.recorded is None:
+            return log
+        return le.Dataset.from_frame(self.recorded(log.to_frame(), np.random.default_rng(seed)))
 
 
 @dataclass(frozen=True)
@@ -71,6 +84,55 @@ def jackpot(noise: float, instance: int) -> Setup:
     return Setup(le.LinearMDPEnv(mdp, noise), {"reward_range": (0, 1)})
 
 
+def sparse(noise: float, instance: int) -> Setup:
+    """30 states and 4 actions that differ a little, so that most pairs have few rows."""
+    rng = np.random.default_rng(instance)
+    moves, pays = rng.dirichlet(np.ones(30), (30, 4)), rng.uniform(0.35, 0.65, (30, 4))
+    mdp = le.LinearMDP.from_tabular(moves, pays, np.full(30, 1 / 30), 3, (0, 1))
+    return Setup(le.LinearMDPEnv(mdp, noise), {"reward_range": (0, 1)})
+
+
+def episode_effects(noise: float, instance: int) -> Setup:
+    """Each episode has a level of its own, which is added to all its rewards."""
+
+    def recorded(frame: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+        levels = rng.normal(0, 1, frame["episode"].max() + 1)
+        return frame.assign(reward=frame["reward"] + levels[frame["episode"]])
+
+    return replace(one_hot(noise, instance), recorded=recorded)
+
+
+def heavy_tails(noise: float, instance: int) -> Setup:
+    """Rewards are multiplied by a Pareto variable of mean 1 and index 2.2: finite variance."""
+
+    def recorded(frame: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+        return frame.assign(reward=frame["reward"] * 1.2 * rng.pareto(2.2, len(frame)))
+
+    return replace(one_hot(noise, instance), recorded=recorded)
+
+
+def misfit(noise: float, instance: int) -> Setup:
+    """Features that are linear in the state's number, as no value is, and no propensities."""
+    setup = one_hot(noise, instance)
+    features = np.stack([np.kron(np.eye(3), [1, x]) for x in np.linspace(-1, 1, 6)])
+    known = setup.known | {"features": features}
+    return Setup(setup.env, known, recorded=lambda frame, _: frame.drop(columns="propensity"))
+
+
+def far_from_zero(noise: float, instance: int) -> Setup:
+    """The finite model's features span a constant. Here that is one, and the rest are years."""
+    setup = _FINITE(noise, instance)
+    features = 2020 + 5 * np.stack([setup.mdp.features(h) for h in range(setup.mdp.horizon)])
+    features[..., 0] = 1
+    return Setup(setup.env, setup.known | {"features": features})
+
+
+def restricted(noise: float, instance: int) -> Setup:
+    """Each state forbids one of the three actions."""
+    setup = one_hot(noise, instance)
+    return Setup(setup.env, setup.known | {"available": np.arange(6)[:, None] % 3 != np.arange(3)})
+
+
 def amplifying(noise: float, instance: int, k: int = 4, horizon: int = 6) -> Setup:
     """After Wang, Foster and Kakade (2021), https://arxiv.org/abs/2010.11895, with normal noise.
 
@@ -104,6 +166,12 @@ MODELS: dict[str, Callable[[float, int], Setup]] = {
     "continuous": partial(registered, "LinearContinuousMDP-v0", n_actions=3),
     "ties": ties,
     "jackpot": jackpot,
+    "sparse": sparse,
+    "episode effects": episode_effects,
+    "heavy tails": heavy_tails,
+    "far from zero": far_from_zero,
+    "restricted": restricted,
+    "misfit": misfit,
     "misspecified": partial(_FINITE, misspecification=0.5),
     "amplifying": amplifying,
 }
@@ -114,7 +182,9 @@ class Case:
     model: str
     behaviour: str
     noise: float
-    #: Whether the interval is expected to be wrong here, or of no use.
+    #: Whether the fitted policy comes with no record of its agent, as from a CSV file.
+    plain_table: bool = field(default=False, kw_only=True)
+    #: Whether the interval is expected to be of no use here.
     control: bool = field(default=False, kw_only=True)
 
 
@@ -129,6 +199,12 @@ CASES = (
     Case("continuous", "lopsided", 0.0),
     Case("ties", "uniform", 0.5),
     Case("jackpot", "uniform", 0.0),
-    Case("misspecified", "uniform", 0.0, control=True),
+    Case("sparse", "uniform", 0.5, plain_table=True),
+    Case("episode effects", "uniform", 0.5),
+    Case("heavy tails", "uniform", 0.0),
+    Case("far from zero", "uniform", 0.5),
+    Case("restricted", "uniform", 0.5),
+    Case("misfit", "uniform", 0.5),
+    Case("misspecified", "uniform", 0.0),
     Case("amplifying", "uniform", 1.0, control=True),
 )

@@ -1,6 +1,7 @@
 """Logs of one case and size, each with its intervals beside the truth."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,9 @@ from scipy.stats import t as student
 import linmdp_agents as la
 import linmdp_envs as le
 from linmdp_agents.from_log.problem import describe
-from linmdp_agents.from_log.regressions import Following
-from linmdp_agents.least_squares import WeightedPoints
-from linmdp_agents.least_squares.fits import RidgeFit
-from linmdp_agents.least_squares.points import points_of
+from linmdp_agents.from_log.values import Following
 from linmdp_bench.calibration.cases import MODELS, Case, Setup
-from linmdp_envs.policies import PolicyLike
+from linmdp_envs.policies import PolicyLike, as_policy
 
 LEVEL = 0.95
 _RESAMPLES = 20
@@ -25,8 +23,8 @@ _RTOL = 1e-3
 def run_trials(case: Case, episodes: int, seeds: range, instance: int) -> dict[str, Any]:
     """A row for each log and policy."""
     setup = MODELS[case.model](case.noise, instance)
-    best = le.solve(setup.mdp, rtol=_RTOL)
-    fixed = {"best": best.policy, "uniform": le.UniformPolicy(setup.mdp.n_actions)}
+    best = le.solve(setup.mdp, rtol=_RTOL, available=setup.known.get("available"))
+    fixed = {"best": best.policy, "uniform": setup.uniform}
     fixed = fixed if setup.policy is None else {"best": setup.policy}
     truths = {name: le.evaluate(setup.mdp, policy, rtol=_RTOL) for name, policy in fixed.items()}
     rows = []
@@ -35,6 +33,8 @@ def run_trials(case: Case, episodes: int, seeds: range, instance: int) -> dict[s
         if setup.policy is None:
             policies["fitted"] = la.fit_policy(la.FQI(), log, **setup.known)
             truths["fitted"] = le.evaluate(setup.mdp, policies["fitted"], rtol=_RTOL)
+        if case.plain_table:
+            policies["fitted"] = policies["fitted"].labelled(provenance={})
         plain = bootstrap(setup, log, list(policies.values()), seed)
         for (name, policy), ends in zip(policies.items(), plain, strict=True):
             row = {"policy": name, "seed": seed, "truth": float(truths[name])}
@@ -42,7 +42,7 @@ def run_trials(case: Case, episodes: int, seeds: range, instance: int) -> dict[s
             row |= dict(zip(("bootstrap_low", "bootstrap_high"), ends, strict=True))
             if name == "fitted":
                 row["gap"] = float(best.value - truths[name])
-                row["gap_bound"] = la.gap_bound(policy, log, LEVEL, **setup.known)
+                row["gap_bound"] = float(la.gap_bound(policy, log, LEVEL, **setup.known))
             rows.append(row)
     return {"rows": rows}
 
@@ -54,6 +54,7 @@ def _interval(setup: Setup, log: le.Dataset, policy: PolicyLike) -> dict[str, An
         "value": found.value,
         "low": found.low,
         "high": found.high,
+        "optimism": found.optimism,
         "uncovered": sum(found.uncovered),
         "misfit_found": float(not check.passed) if check else math.nan,
         "doubly_robust_low": other.low if other else math.nan,
@@ -65,23 +66,17 @@ def bootstrap(
     setup: Setup, log: le.Dataset, policies: list[Any], seed: int
 ) -> list[tuple[float, float]]:
     """For each policy, Student's interval from fitted Q evaluation on resampled episodes."""
-    unknown = dict.fromkeys(("features", "horizon", "reward_range", "return_range", "start"))
-    problem = describe(log, None, stationary=None, **unknown | setup.known)
-    rng, tuples = np.random.default_rng(seed), problem.tuples
-    units = np.arange(len(log)) if log.episode is None else log.episode
-    n, followed = int(units.max()) + 1, [problem.members(policy)[0][1] for policy in policies]
-    first = tuples.step == 0
-    start = problem.start
-    if problem.given_start is None:
-        start = WeightedPoints(points_of(problem.features, 0, tuples.state[first]), np.ones(n))
+    problem, rng = describe(log, **setup.known), np.random.default_rng(seed)
+    model, units, n = problem.model(la.FQI.ridge), problem.units, problem.units[-1] + 1
     # Every resample has the same points, with other weights.
-    backups, values = [Following(policy) for policy in followed], []
+    backups, values = [Following(as_policy(policy, problem.domain)) for policy in policies], []
     for resample in range(1 + _RESAMPLES):
-        counts = rng.multinomial(n, np.full(n, 1 / n)) if resample else np.ones(n)
-        fit = RidgeFit(problem.features, la.FQI.ridge)
-        fit.add(tuples, weights=counts[units].astype(np.float64))
-        weights = counts / n if problem.given_start is None else start.weights
+        counts = 1.0 * rng.multinomial(n, np.full(n, 1 / n)) if resample else np.ones(n)
+        fit = model.refitted(replace(problem.tuples, weight=counts[units[problem.rows]])).fit
+        points, chances = problem.start
+        if len(first := problem.first_rows):
+            chances = np.bincount(problem.first_points, counts[units[first]]) / len(first)
         fitted = (fit.sweep(problem.ranges.bounds, backup=backup) for backup in backups)
-        values.append([weights @ each.value(start.points) for each in fitted])
+        values.append([chances @ each.value(points) for each in fitted])
     margins = student.ppf((1 + LEVEL) / 2, _RESAMPLES - 1) * np.std(values[1:], axis=0, ddof=1)
     return [(float(v - m), float(v + m)) for v, m in zip(values[0], margins, strict=True)]

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from linmdp_bench.cli.data import Source
-from linmdp_bench.cli.log_options import LogOptions, as_typed, with_log_options
+from linmdp_bench.cli.log_options import LogOptions, with_log_options
 
 if TYPE_CHECKING:
     from linmdp_bench.logs.answers import Answers
@@ -74,18 +74,17 @@ def next_deployment(
     options: LogOptions,
     log: Source,
     episodes: Episodes = _EPISODES,
-    target: Annotated[float | None, Option(help="The gap bound that you want to reach.")] = None,
     out: Annotated[Path, Option(help="The mixture's table.")] = Path("deployment.csv"),
     report: Report = None,
 ) -> None:
     """Design the episodes that best fill a log's holes, and write their policies as a table."""
     _check_targets(options, [log], out, report)
     answers = options.answers(log)
-    deployment = answers.deployment(episodes, target)
+    deployment = answers.deployment(episodes)
     _show(deployment.summary())
     _write_table(out, deployment, answers)
     if report:
-        _write(report, answers.page(*_policy(options, answers, None), episodes, target).encode())
+        _write(report, answers.page(*_policy(options, answers, None), episodes).encode())
 
 
 def _policy(options: LogOptions, answers: "Answers", file: Path | None) -> "tuple[PolicyLike, str]":
@@ -114,7 +113,7 @@ def _check_targets(
 def _show(lines: dict[str, str]) -> None:
     from linmdp_agents.from_log.display import aligned
 
-    typer.echo(aligned({heading: as_typed(text) for heading, text in lines.items()}))
+    typer.echo(aligned(lines))
 
 
 def _write_table(path: Path, policy: "PolicyLike", answers: "Answers") -> None:

@@ -1,9 +1,8 @@
 """The options that the four commands on a log share."""
 
 import inspect
-import re
 import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -16,7 +15,9 @@ from linmdp_bench.cli.settings import parse_settings
 
 if TYPE_CHECKING:
     from linmdp_agents import Agent
+    from linmdp_agents.from_log.problem import LogSettings
     from linmdp_bench.logs.answers import Answers
+    from linmdp_envs import Dataset
 
 _AGENTS = ("PEVI", "FQI", "VAPVI", "BehaviourCloning")
 _Range = tuple[float, float] | None
@@ -44,6 +45,15 @@ class LogOptions:
         str | None,
         Option(help="An .npy file of (S, A, d), or FILE.py:FUNCTION.", show_default="one-hot"),
     ] = None
+    available: Annotated[
+        list[str] | None,
+        Option(
+            metavar="STATE=A,B",
+            help="A state's allowed actions; repeat it for each. Or: logged, an .npy file of "
+            "(S, A) or (H, S, A), or FILE.py:FUNCTION.",
+            show_default="all",
+        ),
+    ] = None
     agent: Annotated[str, Option(help=f"What fits a policy: {', '.join(_AGENTS)}.")] = "PEVI"
     setting: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="One of the agent's settings.")
@@ -51,6 +61,7 @@ class LogOptions:
     level: Annotated[float, Option(help="The confidence of intervals and bounds.")] = 0.95
     columns: data.Columns = None
     first_step: data.FirstStep = None
+    stops: data.Stops = None
     state_names: data.StateNames = None
     action_names: data.ActionNames = None
     force: data.Force = False
@@ -59,17 +70,22 @@ class LogOptions:
         from linmdp_bench.logs.answers import Answers
 
         names = self.state_names, self.action_names
-        log = data.load(source, None, self.first_step, self.columns, *names)
+        log = data.load(source, None, self.first_step, self.columns, *names, stops=self.stops)
         start: Any = self.start
         if start is not None and log.transitions.state.dtype.kind == "f":
             start = [float(entry) for entry in start.split(",")]
-        elif start is not None and log.state_names is None and start.isdecimal():
-            start = int(start)
-        settings = {
-            name: getattr(self, name) for name in ("horizon", "reward_range", "return_range")
+        elif start is not None:
+            start = _coded(start, log.state_names)
+        settings: LogSettings = {
+            "features": None if self.features is None else _from_file("--features", self.features),
+            "horizon": self.horizon,
+            "reward_range": self.reward_range,
+            "return_range": self.return_range,
+            "stationary": self.stationary or None,
+            "start": start,
+            "available": self._available(log),
         }
-        settings |= {"features": self._features(), "stationary": self.stationary or None}
-        return Answers(Path(source).name, log, settings | {"start": start}, self.level)
+        return Answers(Path(source).name, log, settings, self.level)
 
     def built_agent(self) -> "Agent":
         import linmdp_agents
@@ -82,20 +98,19 @@ class LogOptions:
             raise ValueError(f"--setting: {error}") from error
         return agent
 
-    def _features(self) -> Any:
-        import numpy as np
-
-        if self.features is None:
+    def _available(self, log: "Dataset") -> Any:
+        if not (given := self.available):
             return None
-        if self.features.endswith(".npy"):
-            return np.load(self.features)
-        file, _, name = self.features.rpartition(":")
-        if not file.endswith(".py") or name not in (defined := runpy.run_path(file)):
-            raise ValueError(
-                "--features takes an .npy file, or FILE.py:FUNCTION for a function that the file "
-                f"defines; got {self.features!r}"
-            )
-        return defined[name]
+        if len(given) == 1 and "=" not in given[0]:
+            return given[0] if given[0] == "logged" else _from_file("--available", given[0])
+        # A state's name may hold an equals sign, as "visits=2" does.
+        rules = (rule.rpartition("=") for rule in given)
+        return {
+            _coded(state, log.state_names): [
+                _coded(x, log.action_names) for x in actions.split(",")
+            ]
+            for state, _, actions in rules
+        }
 
 
 def with_log_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -108,13 +123,27 @@ def with_log_options(command: Callable[..., None]) -> Callable[..., None]:
         try:
             command(LogOptions(**{name: arguments.pop(name) for name in shared}), **arguments)
         except ValueError as error:
-            raise ValueError(as_typed(str(error))) from error
+            raise ValueError(data.as_typed(error)) from error
 
     gathered.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
     return gathered
 
 
-def as_typed(message: str) -> str:
-    """The library's words, with its arguments named as options."""
-    message = re.sub(r"\b(horizon|start|features)=", r"--\1", message)
-    return re.sub(r"(?<![\w/.'])(reward|return)_range(?![\w/.'])", r"--\1-range", message)
+def _from_file(option: str, source: str) -> Any:
+    """An .npy file's array, or the function that FILE.py:FUNCTION names."""
+    import numpy as np
+
+    if source.endswith(".npy"):
+        return np.load(source)
+    file, _, name = source.rpartition(":")
+    if not file.endswith(".py") or name not in (defined := runpy.run_path(file)):
+        raise ValueError(
+            f"{option} takes an .npy file, or FILE.py:FUNCTION for a function that the file "
+            f"defines; got {source!r}"
+        )
+    return defined[name]
+
+
+def _coded(text: str, names: Sequence[str] | None) -> str | int:
+    """A state or action as it was typed: a name, or in a log that has none, a number."""
+    return int(text) if names is None and text.isdecimal() else text

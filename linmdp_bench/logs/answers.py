@@ -11,8 +11,7 @@ from matplotlib.figure import Figure
 
 import linmdp_agents as la
 from linmdp_agents.from_log.display import percent, shown_bound
-from linmdp_agents.from_log.endings import has_whole_episodes
-from linmdp_agents.from_log.problem import Problem, describe
+from linmdp_agents.from_log.problem import LogSettings, Problem, describe
 from linmdp_bench.logs.policy_files import policy_frame
 from linmdp_bench.report.sheet import Facts, Image, Part, sheet
 from linmdp_bench.report.styles import PALETTE
@@ -33,16 +32,16 @@ class Answers:
 
     name: str
     log: Dataset
-    settings: dict[str, Any]
+    settings: LogSettings
     level: float
 
     @cached_property
     def problem(self) -> Problem:
-        return describe(self.log, None, **self.settings)
+        return describe(self.log, **self.settings)
 
     def __post_init__(self) -> None:
         # A command prints some answers that its page also shows.
-        asked = {"log": self.log, "level": self.level, **self.settings}
+        asked: dict[str, Any] = {"log": self.log, "level": self.level, **self.settings}
         self.interval: Callable[..., la.ValueInterval] = cache(partial(la.value_interval, **asked))
         self._gap_bound: Callable[..., float] = cache(partial(la.gap_bound, **asked))
         self._deployment = cache(partial(la.next_deployment, **asked))
@@ -50,12 +49,10 @@ class Answers:
     def gap(self, policy: PolicyLike) -> dict[str, str]:
         return {f"{percent(self.level)} gap bound": shown_bound(self._gap_bound(policy))}
 
-    def deployment(self, episodes: int, target: float | None) -> la.NextDeployment:
-        return self._deployment(episodes=episodes, target=target)
+    def deployment(self, episodes: int) -> la.NextDeployment:
+        return self._deployment(episodes=episodes)
 
-    def page(
-        self, policy: PolicyLike, origin: str, episodes: int, target: float | None = None
-    ) -> str:
+    def page(self, policy: PolicyLike, origin: str, episodes: int) -> str:
         interval, gap = self.interval(policy), self.gap(policy)
         frame = policy_frame(policy, describe(self.log, policy, **self.settings))
         rows: list[Any] = frame.head(_ROWS_SHOWN).to_dict("records")
@@ -72,8 +69,9 @@ class Answers:
             Facts(
                 "What next?",
                 "The deployment that best fills the log's holes. It explores, whatever that costs. "
-                "The bounds are for the policy that looks best, and the forecasts are rough.",
-                self.deployment(episodes, target).summary(),
+                "Leverage is the most that any policy meets in an episode: an action that was "
+                "tried n times adds 1 / (n + 1). The bound is for the policy that looks best.",
+                self.deployment(episodes).summary(),
             ),
             Facts("What this assumes", _ASSUMPTIONS, self._assumed()),
         ]
@@ -85,7 +83,7 @@ class Answers:
         return f"The log has {len(log):,} rows{episodes}, with {len(set(log.action))} actions."
 
     def _assumed(self) -> dict[str, str]:
-        problem, features = self.problem, self.settings["features"]
+        problem, features = self.problem, self.settings.get("features")
         shared = "which share their data" if problem.stationary else "each estimated on its own"
         low, high = problem.ranges.of_value
         return {
@@ -101,7 +99,7 @@ class Answers:
         estimates = {"this policy": (interval.value, interval.low, interval.high)}
         if interval.doubly_robust:
             estimates["this policy, doubly robust"] = interval.doubly_robust
-        if log.episode is not None and log.reward is not None and has_whole_episodes(log, horizon):
+        if log.episode is not None and log.reward is not None and log.has_whole_episodes(horizon):
             mean = float(log.reward[log.step < horizon].sum()) / len(np.unique(log.episode))
             estimates["the log's own average"] = (mean, mean, mean)
         figure = Figure(figsize=(5.5, 0.55 + 0.25 * len(estimates)), layout="constrained")

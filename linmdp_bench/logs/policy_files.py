@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from linmdp_agents.from_log.problem import Problem
-from linmdp_agents.from_log.tables import Names, PolicyTable, named
 from linmdp_envs import Mixture, Policy, checks
+from linmdp_envs import TabularPolicy as PolicyTable
 from linmdp_envs.arrays import Bools, Floats, Ints
-from linmdp_envs.policies import PolicyLike, action_probabilities
+from linmdp_envs.domain import Domain, named
+from linmdp_envs.policies import PolicyLike, action_probabilities, as_policy
 from linmdp_envs.transitions import is_indexed
 
 #: How far probabilities that somebody has rounded may miss a sum of 1.
@@ -24,7 +25,7 @@ def policy_frame(policy: PolicyLike, problem: Problem) -> pd.DataFrame:
     """A mixture gets two more columns: its members' numbers from 1, and their weights."""
     frames = {
         (number, weight): _member_frame(member, problem)
-        for number, (weight, member) in enumerate(problem.members(policy), 1)
+        for number, (weight, member) in enumerate(as_policy(policy, problem.domain).members(), 1)
     }
     joined = pd.concat(frames, names=["policy", "weight"]).reset_index(["policy", "weight"])
     return joined if isinstance(policy, Mixture) else joined.drop(columns=["policy", "weight"])
@@ -99,8 +100,8 @@ def _weight(member: pd.DataFrame) -> float:
 
 def _member(frame: pd.DataFrame, problem: Problem) -> PolicyTable:
     tuples, horizon, sizes = problem.tuples, problem.horizon, problem.features
-    states, state_names = _coded(frame, "state", problem.names.states)
-    actions, action_names = _coded(frame, "action", problem.names.actions)
+    states, state_names = _coded(frame, "state", problem.domain.state_names)
+    actions, action_names = _coded(frame, "action", problem.domain.action_names)
     steps = _whole(frame, "step") if "step" in frame else 0 * states
     n_states = max(states.max(), tuples.state.max(), tuples.next_state.max()) + 1
     n_states = max(n_states, len(state_names or ()), getattr(sizes, "n_states", 0))
@@ -121,9 +122,11 @@ def _member(frame: pd.DataFrame, problem: Problem) -> PolicyTable:
             f"at step {h} (counted from 0), state {named(state, state_names)} "
             f"{cause if totals[h, state] else 'is in the log but has no action'}"
         )
-    table[totals == 0, : sizes.n_actions] = problem.actions
+    table[totals == 0, : sizes.n_actions] = 1
     table /= table.sum(axis=2, keepdims=True)
-    return PolicyTable(table, Names(state_names, action_names), listed=np.unique(states))
+    names = (x and tuple(x) for x in (state_names, action_names))
+    domain = Domain(len(table), None, None, *names, source="log")
+    return PolicyTable(table, domain, listed=np.isin(np.arange(n_states), states))
 
 
 def _coded(

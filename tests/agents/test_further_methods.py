@@ -7,7 +7,7 @@ import pytest
 import linmdp_agents as la
 import linmdp_envs as le
 from benchmarks import plane_lock
-from linmdp_agents.hybrid.three_stage import frank_wolfe
+from linmdp_agents.hybrid.three_stage import climbing
 from linmdp_agents.least_squares.points import all_points
 from reference import model, random_tabular
 from stand_ins import Counter
@@ -99,7 +99,8 @@ def test_frank_wolfe_meets_its_optimality_condition_in_the_true_model(power):
         slope = gradient(le.occupancy(mdp, policy))
         return le.solve(mdp, slope).value / le.evaluate(mdp, policy, slope)
 
-    assert best_over_own(frank_wolfe(la.EmpiricalModel(mdp.feature_map, log), gradient, 300)) < 1.1
+    model = la.EmpiricalModel(mdp.feature_map, log)
+    assert best_over_own(climbing(model, weights, 1e-4, power, 300)) < 1.1
     assert best_over_own(le.UniformPolicy(3)) > 1.1
 
 

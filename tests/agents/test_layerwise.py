@@ -11,11 +11,10 @@ import linmdp_agents as la
 import linmdp_envs as le
 from benchmarks import plane_lock
 from linmdp_agents import LayerwiseDesign, next_mixture, run
-from linmdp_agents.from_log.certificate import Certificate
-from linmdp_agents.from_log.evidence import Evidence
-from linmdp_agents.from_log.lack_of_fit import lack_of_fit
-from linmdp_agents.from_log.linearity import linearity_p_value
+from linmdp_agents.from_log.certificate import Certificate, check_linearity
+from linmdp_agents.from_log.misfit import lack_of_fit
 from linmdp_agents.reward_free import layerwise
+from linmdp_agents.reward_free.budget import growth_to
 from linmdp_agents.reward_free.layerwise import certificate_from_log
 from reference import case, model, random_mdp, random_tabular
 
@@ -230,9 +229,8 @@ def test_linearity_is_tested_on_states_that_never_repeat(power, fits):
 
     agent = la.UniformExplorer()
     features = le.BatchFeatures(lambda h, x: np.hstack([x, 1 - x])[:, None])
-    result = run(agent, Coin(), 1000, features=features, horizon=2, evaluation_episodes=2)
-    evidence = Evidence(agent.planner, result.data.transitions)
-    assert (linearity_p_value(evidence) > 0.01) == fits
+    run(agent, Coin(), 1000, features=features, horizon=2, evaluation_episodes=2)
+    assert check_linearity(agent.planner).passed == fits
 
 
 @pytest.mark.parametrize("targets", [1, 4])
@@ -250,11 +248,9 @@ def test_lack_of_fit_has_its_level_and_counts_rows_as_if_repeated(targets):
 def test_a_sample_of_states_that_never_repeat_stands_for_them_all():
     env, agent = plane_lock.PlaneLock(horizon=2), la.UniformExplorer()
     tuples, known = run(agent, env, 6000, horizon=2, **PLANE).data.transitions, agent.planner
-    evidence = Evidence(known, tuples)
-    sample, weights = evidence.summary()
-    assert len(sample) < len(tuples) / 3
+    assert len(known.summary()) < len(tuples) / 3
     for h in range(2):
-        sums, sampled = known.fit.gram(h).sums, evidence.fit_to(sample, weights).gram(h).sums
+        sums, sampled = known.fit.gram(h).sums, known.sketch().fit.gram(h).sums
         np.testing.assert_allclose(sampled.diagonal(), sums.diagonal(), rtol=0.2)
 
 
@@ -331,7 +327,7 @@ def test_episodes_may_end_early(stationary):
 
 
 def test_the_forecast_solves_for_both_rates():
-    growth = Certificate(sampling=0.3, unseen=0.2).growth_to(0.05)
+    growth = growth_to(Certificate(sampling=0.3, unseen=0.2), 0.05)
     assert 0.3 / math.sqrt(growth) + 0.2 / growth == pytest.approx(0.05)
 
 

@@ -48,7 +48,7 @@ def test_a_policy_goes_to_a_table_and_back(customers):
 
 
 def test_a_deployment_is_a_table_of_policies(shop):
-    assert "To reach 0.1" in linmdp(f"next-deployment {LOG} --episodes 500 --target 0.1")
+    assert "afterwards" in linmdp(f"next-deployment {LOG} --episodes 500")
     table = pd.read_csv("deployment.csv")
     assert table.groupby("policy")["weight"].first().sum() == pytest.approx(1)
     assert np.allclose(table.groupby(["policy", "step", "state"])["probability"].sum(), 1)

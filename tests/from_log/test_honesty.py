@@ -24,11 +24,9 @@ def test_the_width_is_that_of_the_efficient_estimator(shop):
     noise = 0.3**2 + np.stack([shop.moves @ v**2 - (shop.moves @ v) ** 2 for v in values[1:]])
     first = ours[0].sum(axis=1) @ (values[0] - solution.value) ** 2
     variance = first + (ours**2 / logged.clip(1e-12) * noise).sum()
-    found = la.value_interval(
-        solution.policy, episodes(le.LinearMDPEnv(shop.mdp, 0.3), "uniform", n)
-    )
-    width = found.high - found.low - found.optimism
-    assert width == pytest.approx(2 * 1.96 * np.sqrt(variance / n), rel=0.05)
+    log = episodes(le.LinearMDPEnv(shop.mdp, 0.3), "uniform", n)
+    found = la.value_interval(solution.policy, log, held_out=True)
+    assert found.high - found.low == pytest.approx(2 * 1.96 * np.sqrt(variance / n), rel=0.05)
 
 
 def test_a_policy_fitted_on_the_log_is_not_flattered():
@@ -125,8 +123,9 @@ def test_poor_features_are_found_out_and_do_not_mislead_the_doubly_robust_estima
         best = le.solve(setup.mdp)
         log = setup.draw("noisy-expert", 5000, 0)
         found = la.value_interval(best.policy, log, 0.99, **setup.known)
-        assert found.feature_check.passed == adequate == (found.low < best.value < found.high)
+        assert found.feature_check.passed == adequate and found.low < best.value < found.high
         assert ("MISFIT" in str(found)) != adequate
+        assert ((found.value, found.low, found.high) == found.doubly_robust) != adequate
         assert found.doubly_robust.low < best.value < found.doubly_robust.high
         assert found.doubly_robust.high - found.doubly_robust.low < 0.4
 
@@ -152,8 +151,7 @@ def test_the_next_deployment_fills_the_holes():
 
     designed = bound_after(planned)
     assert designed < bound_after("uniform") / 4
-    assert designed <= 2 * planned.expected_bound < planned.bound
-    assert planned.episodes_for(planned.expected_bound) == pytest.approx(1000, rel=0.1)
+    assert designed < planned.bound
 
 
 def test_the_design_plays_what_the_log_lacks_even_without_rewards():
@@ -161,13 +159,16 @@ def test_the_design_plays_what_the_log_lacks_even_without_rewards():
     log = episodes(le.LinearMDPEnv(mdp), np.array([[0.5, 0.5, 0]]), 1000).without_rewards()
     planned = la.next_deployment(log, 200)
     assert le.occupancy(mdp, planned)[:, 0, 2].min() > 0.9 and planned.bound is None
+    # At each step, the untried action goes from 0 tries to about 200.
+    assert planned.leverage_before == pytest.approx(3, rel=0.01)
+    assert planned.leverage_after == pytest.approx(3 / 201, rel=0.1)
 
 
-def test_the_forecast_does_not_promise_the_end_of_a_deep_hole():
+def test_a_deployment_says_where_a_deep_hole_begins():
     env = gym.make("LinearLock-v0", horizon=12)
     known = {"features": env.unwrapped.mdp.feature_map, **UNIT}
     planned = la.next_deployment(episodes(env, "uniform", 200), 200, **known)
-    assert planned.expected_bound > planned.bound / 4 and planned.episodes_for(0.1) == np.inf
+    assert 0 < planned.frontier < 8 and "plan again" in str(planned)
 
 
 def test_pooling_steps_that_differ_is_found_out():
@@ -188,5 +189,6 @@ def test_few_rows_per_pair_flatter_a_fitted_policy_but_not_the_logged_one():
     log, truth = episodes(le.LinearMDPEnv(mdp), behaviour, 1500), le.evaluate(mdp, behaviour)
     known = {"stationary": True, "return_range": (0, 1)}
     fitted = la.value_interval(la.fit_policy(la.PEVI(0.5), log, **known), log, **known)
-    assert fitted.low < truth < fitted.low + fitted.optimism and "too high" in str(fitted)
+    assert fitted.low < truth < fitted.high and fitted.value == pytest.approx(truth, abs=0.05)
+    assert fitted.optimism > 0.1
     assert la.value_interval(behaviour, log, **known).optimism < 0.02

@@ -51,7 +51,7 @@ def test_plain_rows_need_a_horizon_and_a_start(shop, customers):
     found = la.value_interval(policy, log, **known)
     assert found.low < shop.value(policy) < found.high < found.low + 0.3
     assert la.gap_bound(policy, log, **known) < 0.2
-    assert la.next_deployment(log, 5000, **known).expected_bound < 0.2
+    assert la.next_deployment(log, 5000, **known).bound < 0.2
 
 
 def test_names_are_matched_between_logs(customers):
@@ -144,7 +144,7 @@ def test_units_and_vector_states_change_nothing(ladder):
     assert (ends(found) + 200) / 1000 == pytest.approx(ends(plain), abs=1e-4)
     assert la.gap_bound(OnVectors(), read(frame), **known) == pytest.approx(1000 * bound, rel=0.01)
     planned = la.next_deployment(read(frame), 4000, **known)
-    assert 0 < planned.expected_bound < planned.bound
+    assert 0 < planned.leverage_after < planned.leverage_before / 4
     with pytest.raises(ValueError, match="pass features="):
         la.fit_policy(la.PEVI(), read(frame))
 

@@ -1,28 +1,119 @@
-"""Generalised G-optimal design: a mixture under which no policy's features have high leverage.
+"""Optimal designs: mixtures of policies under which no policy's features have high leverage.
 
-It minimises max_pi E_pi[phi' (Cov + floor * I)^-1 phi] at one step. By the equivalence of G- and
-D-optimal designs that is to maximise log det(Cov + floor * I), which Frank-Wolfe does with one
-planning problem per round, and no list of policies.
+To minimise max_pi E_pi[phi' L^-1 phi] is to maximise log det L, by the equivalence of G- and
+D-optimal designs. Frank-Wolfe does that with one planning problem per round, and no list of
+policies. A design for many steps maximises sum_h log det(L_h + n Cov_h), where L_h is the Gram
+matrix of the data held and Cov_h the mixture's covariance.
 """
 
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from linmdp_agents.from_log.model import EmpiricalModel
-from linmdp_agents.least_squares import StepFunction, WeightedPoints
-from linmdp_agents.least_squares.functions import zero
+from linmdp_agents.least_squares import Points, StepFunction, WeightedPoints, mapped
+from linmdp_agents.least_squares.backups import Backup, maximum
+from linmdp_agents.least_squares.functions import BySteps, as_table, zero
 from linmdp_agents.least_squares.gram import Gram, gram_class
 from linmdp_agents.least_squares.points import all_points
 from linmdp_agents.least_squares.survey import Survey, Units
-from linmdp_envs import Features, LinearMDP, Mixture, checks, occupancy
+from linmdp_envs import Features, LinearMDP, Mixture, checks, occupancy, solve
 from linmdp_envs.arrays import Floats
 from linmdp_envs.exact.routes import best_route, mass_at
-from linmdp_envs.features import FiniteFeatures
 from linmdp_envs.policies import MarkovPolicy, PolicyLike, tabulate
 
-_MOST_REWEIGHTINGS = 200
-_NEGLIGIBLE_WEIGHT = 1e-6
+_REWEIGHTINGS = 8
+_NEGLIGIBLE_WEIGHT = 1e-4
+#: A feature of higher leverage has been tried less than twice, and where it leads is unknown.
+_UNKNOWN_LEVERAGE = 0.6
+_UNKNOWN_CHANCE = 0.25
+#: A policy, and its covariances or its occupancy.
+Member = tuple[MarkovPolicy, Floats]
+
+
+class Optimum(NamedTuple):
+    """`value` is the gradient's largest mean under any policy, and `own` that under the mixture."""
+
+    mixture: Mixture
+    mixed: Floats
+    value: float
+    own: float
+
+
+def frank_wolfe(
+    features: Features,
+    first: Member,
+    best_response: Callable[[Floats], Member],
+    gradient: Callable[[Floats], Floats],
+    tolerance: float,
+    max_rounds: int,
+    power: float = 1.0,
+) -> Optimum:
+    """Maximise a concave function of the members' mean, until `value` <= (1 + tolerance) * `own`.
+
+    Each round adds the best response to the mean, and corrects the weights by the multiplicative
+    algorithm, whose `power` is 1 for D-optimality and 1/2 for A-optimality.
+    """
+
+    def gains(members: Floats, weights: Floats) -> Floats:
+        flat = members.reshape(len(members), -1)
+        slope = gradient((weights @ flat).reshape(members.shape[1:]))
+        return np.asarray(flat @ slope.ravel()).clip(0)
+
+    policies, members, weights = [first[0]], first[1][None], np.ones(1)
+    for rounds_left in reversed(range(1 + max_rounds)):
+        policy, response = best_response(mixed := np.tensordot(weights, members, 1))
+        candidates = np.concatenate([members, response[None]])
+        slopes = gains(candidates, np.append(weights, 0))
+        # An estimated plan can miss what a member already achieves.
+        value, own = float(slopes.max()), float(weights @ slopes[:-1])
+        if value <= (1 + tolerance) * own or not rounds_left:
+            break
+        share = 1 / (1 + len(weights))
+        weights = np.append((1 - share) * weights, share)
+        for _ in range(_REWEIGHTINGS):
+            weights *= gains(candidates, weights) ** power
+            weights /= weights.sum()
+        kept = np.flatnonzero(weights > _NEGLIGIBLE_WEIGHT)
+        policies, members = [[*policies, policy][i] for i in kept], candidates[kept]
+        weights = weights[kept] / weights[kept].sum()
+    if features.n_states:  # Tables can be read and played by anybody.
+        policies = [tabulate(policy, features.shape) for policy in policies]
+    return Optimum(Mixture(policies, weights), mixed, value, own)
+
+
+@dataclass(frozen=True, eq=False)
+class Covariances:
+    """The covariances E[phi phi'] of some features, with a `floor` in the features' `units`."""
+
+    features: Features
+    units: Units
+    floor: float
+
+    @classmethod
+    def of(cls, model: LinearMDP | EmpiricalModel, floor: float) -> Self:
+        if isinstance(model, EmpiricalModel):
+            return cls(model.features, model.fit.survey.units, floor)
+        return cls(model.feature_map, Survey(model.feature_map).units, floor)
+
+    def estimate(self, occupancy: WeightedPoints) -> Floats:
+        """Negative weights are kept, since clipping each would add mass however large the log."""
+        sums = occupancy.points.second_moment(occupancy.weights)
+        if occupancy.weights.min(initial=0) >= 0:
+            return sums
+        return gram_class(self.features).semidefinite(sums, self.units)
+
+    def gram(self, covariance: Floats) -> Gram:
+        return gram_class(self.features)(covariance, self.floor, self.units)
+
+    def inverse(self, covariances: Floats) -> Floats:
+        """The gradient of log det, for one covariance or a stack of them."""
+        if self.features.one_hot:
+            return 1 / (covariances + self.floor)
+        return np.linalg.inv(covariances + self.floor * self.units.penalty).astype(np.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,85 +152,137 @@ def g_optimal_design(
     max_rounds: int = 1000,
 ) -> Design:
     """Add policies until `value` <= (1 + tolerance) * `effective_rank`, or for `max_rounds`."""
-    tolerance = checks.positive("tolerance", tolerance)
     space = Covariances.of(model, checks.positive("floor", floor))
-    step = checks.integer("step", step, 0, space.features.horizon - 1)
+    step = checks.integer("step", step, 0, model.horizon - 1)
 
-    policy, covariance = best_response(model, space, step, zero)
-    policies, covariances, weights = [policy], covariance[None], np.ones(1)
-    for rounds_left in reversed(range(1 + checks.integer("max_rounds", max_rounds))):
-        gram = space.gram(np.tensordot(weights, covariances, 1))
-        policy, covariance = best_response(model, space, step, gram.leverage)
-        candidates = np.concatenate([covariances, covariance[None]])
-        gains = gram.traces(candidates)  # the gradient of log det in each weight
-        # An estimated plan can miss what a member already achieves.
-        value, rank = float(gains.max()), float(weights @ gains[:-1])
-        if value <= (1 + tolerance) * rank or not rounds_left:
-            break
-        share = 1 / (1 + max(len(weights), rank))
-        weights = np.append((1 - share) * weights, share)
-        weights = _reweighted(space, candidates, weights, tolerance / 2)
-        kept = np.flatnonzero(weights > _NEGLIGIBLE_WEIGHT)
-        policies, covariances = [[*policies, policy][i] for i in kept], candidates[kept]
-        weights = weights[kept] / weights[kept].sum()
-    return Design(step, mixture_of(space.features, policies, weights), value, rank, floor)
+    def aimed(reward: StepFunction) -> Member:
+        if isinstance(model, EmpiricalModel):
+            policy = model.aim(step, reward)
+            *_, (reached, _) = model.occupancies(policy.chances, step + 1)
+            return policy, space.estimate(reached)
+        points = all_points(space.features, step)
+        route = best_route(model, step, reward(points))[1]
+        return route, space.estimate(WeightedPoints(points, mass_at(model, route, step)))
+
+    found = frank_wolfe(
+        space.features,
+        aimed(zero),
+        lambda covariance: aimed(space.gram(covariance).leverage),
+        space.inverse,
+        checks.positive("tolerance", tolerance),
+        checks.integer("max_rounds", max_rounds),
+    )
+    return Design(step, found.mixture, found.value, found.own, floor)
 
 
 @dataclass(frozen=True, eq=False)
-class Covariances:
-    """The covariances E[phi phi'] of some features, with a `floor` in the features' `units`."""
+class Stage:
+    """The covariances of the first `steps`, once new episodes have joined those `held`.
 
-    features: Features
-    units: Units
-    floor: float
+    `held` has one block for each step, or one in all if the steps are pooled. It is the old data's
+    part of the covariance, and the new episodes have the `share` that remains.
+    """
+
+    space: Covariances
+    steps: int
+    held: Floats
+    share: float
 
     @classmethod
-    def of(cls, model: LinearMDP | EmpiricalModel, floor: float) -> "Covariances":
-        if isinstance(model, EmpiricalModel):
-            return cls(model.features, model.fit.survey.units, floor)
-        return cls(model.feature_map, Survey(model.feature_map).units, floor)
+    def of(cls, model: EmpiricalModel, steps: int, episodes: int) -> Self:
+        fit, total = model.fit, episodes + model.n_tuples / model.horizon
+        pooled = fit.stationary and fit.survey.stationary
+        held = np.array([fit.gram(h).sums for h in range(1 if pooled else steps)]) / total
+        if fit.stationary and not pooled:  # Each step's Gram matrix holds the tuples of all.
+            held /= model.horizon
+        # I / N stands in for the eigenvalue floor: what N episodes would not meet once is let go.
+        return cls(Covariances.of(model, 1 / total), steps, held, episodes / total)
 
-    def estimate(self, occupancy: WeightedPoints) -> Floats:
-        """Negative weights are kept, since clipping each would add mass however large the log."""
-        sums = occupancy.points.second_moment(occupancy.weights)
-        if occupancy.weights.min(initial=0) >= 0:
-            return sums
-        return gram_class(self.features).semidefinite(sums, self.units)
+    def covariances(self, occupancies: Iterable[WeightedPoints]) -> Floats:
+        """A policy's blocks."""
+        blocks = np.array([self.space.estimate(occupancy) for occupancy in occupancies])
+        return blocks.sum(axis=0, keepdims=True) if len(self.held) == 1 else blocks
 
-    def gram(self, covariance: Floats) -> Gram:
-        return gram_class(self.features)(covariance, self.floor, self.units)
+    def leverage(self, covariances: Floats) -> StepFunction:
+        grams = [self.space.gram(block) for block in self.held + self.share * covariances]
+        return BySteps([gram.leverage for gram in grams] * (self.steps // len(grams)))
 
-
-def best_response(
-    model: LinearMDP | EmpiricalModel, space: Covariances, step: int, reward: StepFunction
-) -> tuple[MarkovPolicy, Floats]:
-    """The policy that earns most of a reward at one step, and its covariance there."""
-    if isinstance(model, EmpiricalModel):
-        policy = model.aim(step, reward)
-        return policy, space.estimate(model.fit.occupancy(model.start, policy, step))
-    points = all_points(model.feature_map, step)
-    route = best_route(model, step, reward(points))[1]
-    return route, space.estimate(WeightedPoints(points, mass_at(model, route, step)))
+    def gradient(self, covariances: Floats) -> Floats:
+        return self.space.inverse(self.held + self.share * covariances) / len(self.held)
 
 
-def mixture_of(
-    features: Features, policies: list[MarkovPolicy], weights: Floats | None = None
-) -> Mixture:
-    """Where states are numbered, the members are tables, which anybody can read and play."""
-    if isinstance(features, FiniteFeatures):
-        return Mixture([tabulate(policy, features.shape) for policy in policies], weights)
-    return Mixture(policies, weights)
+@dataclass(frozen=True, eq=False)
+class StageDesign(Design):
+    """A `mixture` for all steps, whose frontier is `step`, and which has these `covariances`.
+
+    `value` and `effective_rank` are means over the steps, for the old and the new data together.
+    """
+
+    stage: Stage
+    covariances: Floats
+
+    def true_value(self, mdp: LinearMDP) -> float:
+        stage, features = self.stage, self.stage.space.features
+        points = (all_points(features, h) for h in range(stage.steps))
+        occupancies = map(WeightedPoints, points, occupancy(mdp, self.mixture))
+        reward, leverage = np.zeros(mdp.shape), stage.leverage(stage.covariances(occupancies))
+        reward[: stage.steps] = as_table(leverage, features, stage.steps)
+        return solve(mdp, reward, available=features.available).value / len(stage.held)
 
 
-def _reweighted(
-    space: Covariances, covariances: Floats, weights: Floats, tolerance: float
-) -> Floats:
-    """The multiplicative algorithm, which raises log det at every iteration."""
-    flat = covariances.reshape(len(weights), -1)
-    for _ in range(_MOST_REWEIGHTINGS):
-        mixed = (weights @ flat).reshape(covariances.shape[1:])
-        gains = space.gram(mixed).traces(covariances).clip(0)
-        if gains.max() <= (1 + tolerance) * (weights @ gains):
-            break
-        weights = weights * gains / (weights @ gains)
-    return weights
+def stage_design(
+    model: EmpiricalModel, stage: Stage, frontier: int, tolerance: float, max_rounds: int
+) -> StageDesign:
+    """The design for all of a stage's steps, which plays uniformly where it cannot aim."""
+    backup: Backup = maximum
+    if frontier < stage.steps - 1:
+        backup = _UniformWhereUnknown(frontier, model.fit.leverage())
+
+    def pursuing(reward: StepFunction) -> Member:
+        policy = model.pursue(reward, stage.steps, backup=backup)
+        occupancies = model.occupancies(policy.chances, stage.steps)
+        return policy, stage.covariances(occupancy for occupancy, _ in occupancies)
+
+    def best_response(covariances: Floats) -> Member:
+        return pursuing(stage.leverage(covariances))
+
+    first, space = pursuing(zero), stage.space
+    if stage.held.any():
+        # Do not start from the uniform policy, whose weight would decay slowly.
+        first = best_response(first[1])
+    found = frank_wolfe(space.features, first, best_response, stage.gradient, tolerance, max_rounds)
+    mixture, covariances, value, rank = found
+    return StageDesign(frontier, mixture, value, rank, space.floor, stage, covariances)
+
+
+def last_known_step(model: EmpiricalModel, least: int = 0) -> int:
+    """The frontier: the first step from `least` on by which a policy may well meet the unknown.
+
+    A design can aim at that step, since the transitions before it are known. It is at most H - 1.
+    """
+    unknown = mapped(lambda leverage: 1.0 * (leverage > _UNKNOWN_LEVERAGE), model.fit.leverage())
+
+    def is_lost(step: int) -> bool:
+        return not len(model.start.points) or (
+            model.value(model.pursue(unknown, step + 1, most=1)) > _UNKNOWN_CHANCE
+        )
+
+    last = model.horizon - 1
+    return bisect_left(range(last), True, lo=min(least, last), key=is_lost)
+
+
+@dataclass(frozen=True, eq=False)
+class _UniformWhereUnknown:
+    """A greedy backup, except past the `frontier` in states that have an unknown action.
+
+    No plan can aim there, and a few greedy policies would try only a few sequences of actions.
+    """
+
+    frontier: int
+    leverage: StepFunction
+
+    def __call__(self, points: Points, q: Floats) -> Floats:
+        if points.h > self.frontier:
+            is_unknown = points.masked(self.leverage(points)) > _UNKNOWN_LEVERAGE
+            q = np.where(is_unknown.any(axis=1, keepdims=True), 0.0, q)
+        return maximum(points, q)

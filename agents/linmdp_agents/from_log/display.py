@@ -24,9 +24,7 @@ def aligned(lines: dict[str, str]) -> str:
 
 
 def shown_bound(bound: float) -> str:
-    if math.isinf(bound):
-        return "no limit, without reward_range or return_range"
-    return rounded(bound, bound)
+    return rounded(bound, bound) if math.isfinite(bound) else repr(bound)
 
 
 def rounded(number: float, precision: float) -> str:

@@ -3,19 +3,16 @@
 Jiang and Li (2016), https://arxiv.org/abs/1511.03722
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from linmdp_agents.from_log.endings import has_whole_episodes
-from linmdp_agents.from_log.influence import margin
-from linmdp_agents.from_log.problem import Problem
-from linmdp_agents.from_log.regressions import Following, Regressions
-from linmdp_agents.from_log.tables import named
+from linmdp_agents.from_log.values import Following, Values, margin
 from linmdp_agents.least_squares.points import points_of, row_blocks
 from linmdp_envs import Dataset, Policy
 from linmdp_envs.arrays import Floats
-from linmdp_envs.policies import action_probabilities
+from linmdp_envs.domain import named
 
 #: Propensities are refused if they miss by so many standard errors, and by more than rounding.
 _IMPLAUSIBLE, _ROUNDING = 6.0, 0.05
@@ -40,21 +37,19 @@ def episode_estimates(ratios: Floats, rewards: Floats, q: Floats, v: Floats) -> 
 
 
 def doubly_robust(
-    problem: Problem, members: list[tuple[float, Policy]], centres: Floats, level: float
+    values: Values, members: Sequence[tuple[float, Policy]], centres: Floats, level: float
 ) -> Estimate | None:
     """None unless the log has propensities and whole episodes, which start as the problem does.
 
     Each half of the episodes is scored with the Q of the other, which has not seen its noise.
     """
-    log, horizon = problem.log, problem.horizon
-    usable = problem.given_start is None and has_whole_episodes(log, horizon)
-    if log.propensity is None or log.episode is None or not usable:
+    problem, log = values.problem, values.problem.log
+    if log.propensity is None or not log.has_whole_episodes(problem.horizon):
         return None
-    episode = np.cumsum(log.step == 0) - 1
-    if (n := int(episode[-1]) + 1) < 2:
+    if (n := len(problem.first_rows)) < 2:
         return None
     _check_propensities(log, log.propensity)
-    halves = [Regressions(problem.part(episode[problem.rows] % 2 != half)) for half in (0, 1)]
+    halves = [Values(problem.part(problem.units[problem.rows] % 2 != half)) for half in (0, 1)]
 
     estimates, weights = np.zeros(n), np.zeros(n)
     for share, policy in members:
@@ -64,7 +59,7 @@ def doubly_robust(
     # The weights have mean 1. What they lack belongs to episodes that the log did not contain.
     lacking = max(0.0, 1 - float(weights.mean())) + weights.max() / n
     value, variance = float(estimates.mean()), float(estimates.var(ddof=1)) / n
-    span = problem.ranges.bounds.widths[0]
+    span = max(values.plausible.widths[0], np.ptp(rewards.sum(axis=1)))
     half = float(np.hypot(margin(variance, span / n, level), lacking * span))
     return Estimate(value, value - half, value + half)
 
@@ -83,22 +78,24 @@ def _check_propensities(log: Dataset, propensities: Floats) -> None:
         )
 
 
-def _by_episode(halves: list[Regressions], policy: Policy, centres: Floats, n: int) -> Floats:
+def _by_episode(halves: list[Values], policy: Policy, centres: Floats, n: int) -> Floats:
     """(4, n, H): the arguments of `episode_estimates`."""
-    problem = halves[0].problem
-    log, features, tuples = problem.log, problem.features, problem.log.transitions
+    problem, (low, high, _) = halves[0].problem, halves[0].bounds
+    log, features, states = problem.log, problem.features, problem.log.transitions.state
     assert log.propensity is not None and log.reward is not None
-    episode, columns = np.cumsum(log.step == 0) - 1, np.zeros((4, n, problem.horizon))
+    columns = np.zeros((4, n, problem.horizon))
     columns[0] = 1
-    for half, regressions in enumerate(halves):
-        fitted = regressions.sweep(Following(policy), 0, centres=centres)
+    for half, values in enumerate(halves):
+        fitted = values.sweep(Following(policy), centres=centres)
         for h in range(problem.horizon):
-            at_step = np.flatnonzero((log.step == h) & (episode % 2 == half))
+            at_step = np.flatnonzero((log.step == h) & (problem.units % 2 == half))
             for rows in (at_step[block] for block in row_blocks(len(at_step), features)):
-                states, taken = tuples.state[rows], (np.arange(len(rows)), log.action[rows])
-                chances = action_probabilities(policy, h, states, features.n_actions)
-                q = fitted.q_function(points_of(features, h, states))
-                q = q.clip(fitted.bounds.low[h], fitted.bounds.high[h])
+                points, taken = (
+                    points_of(features, h, states[rows]),
+                    (np.arange(len(rows)), log.action[rows]),
+                )
+                chances = Following(policy).chances(points)
+                q = fitted.q_function(points).clip(low[h], high[h])
                 ratios, v = chances[taken] / log.propensity[rows], (chances * q).sum(axis=1)
-                columns[:, episode[rows], h] = ratios, log.reward[rows], q[taken], v
+                columns[:, problem.units[rows], h] = ratios, log.reward[rows], q[taken], v
     return columns

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from linmdp_agents.from_log.model import EmpiricalModel
+from linmdp_agents.from_log.regression import Support
+from linmdp_agents.from_log.values import Following
 from linmdp_agents.least_squares import Bounds, Follow, StepFunction
 from linmdp_agents.least_squares.functions import PaidAt, RewardLike, Table, as_reward
-from linmdp_agents.least_squares.sweep import acting
-from linmdp_envs import Features, Policy, TabularPolicy, checks
-from linmdp_envs.features import FiniteFeatures
-from linmdp_envs.policies import PolicyLike, members, tabulate
+from linmdp_envs import checks
+from linmdp_envs.policies import PolicyLike, as_policy
 
 #: The share of a policy's episodes that may meet what the log never tried. They are given the
 #: lowest value, so this is also the most that they can cost, as a share of the range of values.
@@ -23,7 +23,7 @@ def estimate_value(model: EmpiricalModel, policy: PolicyLike, reward: RewardLike
     It refuses a policy that does what the log never tried, since nothing is known of what follows.
     """
     function, bounds = model.given(reward)
-    require_support(model, policy, model.features.horizon)
+    _require_support(model, policy, model.horizon)
     return fitted_value(model, policy, function, bounds)
 
 
@@ -39,15 +39,14 @@ def estimate_expected_reward(
     Values are clipped above at `bound`, by default the largest reward, and below at 0 or at the
     smallest reward if that is negative.
     """
-    features = model.features
-    step = checks.integer("step", step, 0, features.horizon - 1)
-    if isinstance(features, FiniteFeatures) and not callable(reward):
+    features, step = model.features, checks.integer("step", step, 0, model.horizon - 1)
+    if features.n_states and not callable(reward):
         sizes = {"S": features.n_states, "A": features.n_actions}
         function: StepFunction = Table(checks.finite_array("reward", reward, **sizes)[None])
     else:
         function = as_reward(reward, features)
     model.require_steps(step + 1)
-    require_support(model, policy, step + 1)
+    _require_support(model, policy, step + 1)
     return fitted_reward(model, policy, function, step, bound)
 
 
@@ -63,27 +62,24 @@ def fitted_reward(
 def fitted_value(
     model: EmpiricalModel, policy: PolicyLike, reward: StepFunction, bounds: Bounds
 ) -> float:
-    points, chances = model.start
-    if not len(points):
+    if not len(model.start.points):
         raise ValueError("the log has no tuple at step 0, so the start is unknown: pass `start`")
-    total = 0.0
-    for weight, member in markov_members(policy, model.features):
-        fitted = model.fit.sweep(bounds, reward=reward, backup=Follow(member))
-        total += weight * float(chances @ fitted.value(points))
-    return total
+    return sum(
+        share * model.value(model.fit.sweep(bounds, reward=reward, backup=Follow(member)))
+        for share, member in as_policy(policy, model.domain).members()
+    )
 
 
-def require_support(model: EmpiricalModel, policy: PolicyLike, steps: int) -> None:
+def _require_support(model: EmpiricalModel, policy: PolicyLike, steps: int) -> None:
     """The last step needs no data, since its reward is given."""
-    if model.fit.stationary and not model.start_is_known:
+    if model.fit.stationary and not (model.n_starts or model.has_given_start):
         raise ValueError("the log does not show where episodes begin, so give the model `start`")
+    supports = [Support(model.fit.gram(h)) for h in range(steps - 1)]
     unsupported = np.zeros(steps - 1)
-    for weight, member in markov_members(policy, model.features):
-        states = model.start
-        for h in range(steps - 1):
-            points, mass = acting(states, member)
-            unsupported[h] += weight * abs((mass * model.fit.gram(h).unsupported(points)).sum())
-            states = model.fit.push(h, points.mean(mass))
+    for share, member in as_policy(policy, model.domain).members():
+        occupancies = model.occupancies(Following(member).chances, steps - 1)
+        for h, ((points, mass), _) in enumerate(occupancies):
+            unsupported[h] += share * abs((mass * supports[h](points)).sum())
     if unsupported.sum() > _MOST_UNSUPPORTED:
         h = int(np.argmax(unsupported.cumsum() > _MOST_UNSUPPORTED))
         raise ValueError(
@@ -91,12 +87,3 @@ def require_support(model: EmpiricalModel, policy: PolicyLike, steps: int) -> No
             f"{100 * unsupported[: h + 1].sum():.2g}% of its episodes by then), so its value "
             "cannot be estimated"
         )
-
-
-def markov_members(policy: PolicyLike, features: Features) -> list[tuple[float, Policy]]:
-    """The weights and members of a policy, with arrays made into policies."""
-    if isinstance(features, FiniteFeatures):
-        return [
-            (w, TabularPolicy(tabulate(member, features.shape))) for w, member in members(policy)
-        ]
-    return [(weight, Follow(member).policy) for weight, member in members(policy)]  # type: ignore[arg-type]

@@ -2,51 +2,44 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, is_dataclass, replace
-from typing import NoReturn
+import zlib
+from dataclasses import asdict, dataclass, is_dataclass, replace
+from typing import Any, Unpack
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from linmdp_agents.from_log.problem import Problem, Start, describe
+from linmdp_agents.from_log.problem import LogSettings, Problem, describe, only
 from linmdp_agents.from_log.ranges import Range
-from linmdp_agents.from_log.tables import NamedActions, PolicyTable
-from linmdp_agents.least_squares import Bounds, FittedPolicy
+from linmdp_agents.least_squares import Bounds
 from linmdp_agents.loop.interface import Agent, Loop, traits_of
 from linmdp_agents.loop.logs import with_steps
+from linmdp_agents.offline.cloning import BehaviourCloning
+from linmdp_agents.offline.fqi import FQI
+from linmdp_agents.offline.pevi import PEVI
+from linmdp_agents.offline.vapvi import VAPVI
 from linmdp_agents.settings import LinearAgent
-from linmdp_envs import Dataset, Mixture, Transitions, checks, greedy
-from linmdp_envs.arrays import Bools
-from linmdp_envs.features import FiniteFeatures, OneHotFeatures
-from linmdp_envs.features.given import FeaturesLike
-from linmdp_envs.policies import MarkovPolicy, PolicyLike, members, tabulate
+from linmdp_envs import Dataset, Features, Mixture, TabularPolicy, Transitions, checks
+from linmdp_envs.available import among
+from linmdp_envs.policies import BasePolicy, PolicyLike, as_policy, tabulate
+
+#: The agents that a policy's file can name.
+OFFLINE_AGENTS: dict[str, Any] = {x.__name__: x for x in (PEVI, FQI, VAPVI, BehaviourCloning)}
+#: The agent behind each living policy. As an attribute, it could keep the policy from pickling.
+_FITTED_BY: WeakKeyDictionary[BasePolicy, Agent] = WeakKeyDictionary()
 
 
 def fit_policy(
-    agent: Agent,
-    log: Dataset | Transitions,
-    *,
-    features: FeaturesLike | None = None,
-    horizon: int | None = None,
-    reward_range: Range | None = None,
-    return_range: Range | None = None,
-    stationary: bool | None = None,
-    start: Start | None = None,
-    seed: int = 0,
-) -> PolicyLike:
+    agent: Agent, log: Dataset | Transitions, *, seed: int = 0, **settings: Unpack[LogSettings]
+) -> BasePolicy:
     """The policy that an offline agent learns from a log. Numbered states give a `PolicyTable`.
 
     Args:
         agent: An object with a method `learn(loop)` that plays no episodes, such as `PEVI()`.
         log: A dataset with rewards.
-        features: An (H, S, A, d) or (S, A, d) array, a feature map or a function of a state. By
-            default they are one-hot, and the policy takes only actions that the log contains.
-        horizon: The steps of an episode; by default those of the log's longest.
-        reward_range: The least and the most that one step can pay on average.
-        return_range: The same for a whole episode.
-        stationary: Whether all steps share their data; by default only if the log has no steps.
-        start: Where episodes begin: a state, a distribution or some observations. By default,
-            where those of the log did. The policy does not depend on it.
         seed: Decides all that is random in the agent.
+        settings: Those of `LogSettings`. The policy does not depend on `start`. With the default
+            features, it takes only actions that the log contains.
     """
     traits, name = traits_of(agent), type(agent).__name__
     # An agent that declares no traits may well be an offline one.
@@ -55,84 +48,88 @@ def fit_policy(
             f"{name} learns by playing, but fit_policy has only a log: use an offline agent, such "
             "as PEVI(), or one with traits = Traits(plays=False)"
         )
-    if stationary is None and traits.stationary:
-        stationary = True
-    problem = describe(log, None, features, horizon, reward_range, return_range, stationary, start)
-    if isinstance(agent, LinearAgent) and is_dataclass(agent) and problem.stationary:
-        agent = replace(agent, stationary=True)
-    rng = np.random.default_rng(checks.integer("seed", seed, 0))
-    policy = agent.learn(_LogLoop(problem, traits_of(agent).stationary, name, rng))
+    if settings.get("stationary") is None and traits.stationary:
+        settings["stationary"] = True
+    problem, seed = describe(log, **settings), checks.integer("seed", seed, 0)
+    provenance: dict[str, Any] = {"agent": name, "seed": seed, "log": fingerprint(problem)}
+    if type(agent) is OFFLINE_AGENTS.get(name) and is_dataclass(agent):
+        chosen = asdict(agent)
+        if all(isinstance(x, str | int | float | None) for x in chosen.values()):
+            provenance["settings"] = chosen
+    policy = learnt(agent, problem, seed).labelled(provenance=provenance)
+    _FITTED_BY[policy] = agent
+    return policy
+
+
+def fitted_by(policy: object) -> Agent | None:
+    """The agent with which `fit_policy` made a policy, if that is still known."""
+    if not isinstance(policy, BasePolicy):
+        return None
+    known = policy.provenance
+    if policy not in _FITTED_BY and "settings" in known and known.get("agent") in OFFLINE_AGENTS:
+        return OFFLINE_AGENTS[known["agent"]](**known["settings"])  # type: ignore[no-any-return]
+    return _FITTED_BY.get(policy)
+
+
+def fingerprint(problem: Problem) -> int:
+    """A checksum that is the same when an agent is shown the same rows in the same way."""
+    features, tuples = problem.features, problem.tuples
+    checksum = zlib.crc32(repr((features.horizon, features.dim, problem.stationary)).encode())
+    for column in (tuples.action, tuples.reward, features.allowed):
+        checksum = zlib.crc32(b"" if column is None else column.tobytes(), checksum)
+    return checksum
+
+
+def learnt(agent: Agent, problem: Problem, seed: int = 0) -> BasePolicy:
+    """What an agent recommends for a problem."""
+    features, tuples = problem.features, problem.tuples
+    if problem.settings.get("features") is None:
+        features = only(features, np.unique(problem.log.action))
+    if problem.stationary:
+        if isinstance(agent, LinearAgent) and is_dataclass(agent):
+            agent = replace(agent, stationary=True)
+        tuples = with_steps(tuples, problem.horizon, traits_of(agent).stationary)
+    policy = agent.learn(_LogLoop(features, np.random.default_rng(seed), tuples, problem))
     if policy is None:
-        raise ValueError(f"{name}.learn returned None, not the policy that it recommends")
-
-    allowed = problem.actions
-    if features is None:
-        allowed = np.isin(np.arange(len(allowed)), problem.log.action)
-    tables = [as_table(member, problem, allowed) for _, member in members(policy)]
-    return Mixture(tables, policy.weights) if isinstance(policy, Mixture) else tables[0]
+        raise ValueError(
+            f"{type(agent).__name__}.learn returned None, not the policy that it recommends"
+        )
+    return in_names(policy, problem, features)
 
 
-def as_table(policy: MarkovPolicy, problem: Problem, allowed: Bools) -> MarkovPolicy:
-    """Where states are numbered, the policy as a table that takes only the `allowed` actions."""
-    features = problem.features
-    if not isinstance(features, FiniteFeatures):
-        names = problem.names.actions
-        if names and hasattr(policy, "probabilities"):
-            return NamedActions(policy, names)
-        return policy
-    table, states = tabulate(policy, features.shape) * allowed, np.arange(features.n_states)
-    for h, rows in enumerate(table):
-        if (empty := ~rows.any(axis=1)).any():
-            q = policy.q(h, states[empty]) if isinstance(policy, FittedPolicy) else rows[empty]
-            rows[np.ix_(empty, allowed)] = greedy(q[:, allowed])
-    if isinstance(features, OneHotFeatures):
-        # Any other number is a final state, or no state at all.
-        tuples = problem.tuples
-        states = np.union1d(problem.log.transitions.state, tuples.next_state[~tuples.terminated])
-    table /= table.sum(axis=2, keepdims=True)
-    return PolicyTable(table, problem.names, allowed / allowed.sum(), states)
+def in_names(policy: PolicyLike, problem: Problem, features: Features) -> BasePolicy:
+    """A policy with the log's names: where states are numbered, a table of allowed actions."""
+    if isinstance(policy, Mixture):
+        return Mixture([in_names(x, problem, features) for x in policy.policies], policy.weights)
+    if not features.n_states:
+        return as_policy(policy, problem.domain)
+    states, tuples, allowed = np.arange(features.n_states), problem.tuples, features.allowed
+    # With one-hot features, any other number is a final state, or no state at all.
+    met = np.union1d(problem.log.transitions.state, tuples.next_state[~tuples.terminated])
+    listed = np.isin(states, met) | (not features.one_hot)
+    anywhere = None if allowed is None else allowed.any(axis=(0, 1))
+    elsewhere = among(np.full(features.n_actions, 1 / features.n_actions), anywhere)
+    table = among(tabulate(policy, features.shape), allowed)
+    return TabularPolicy(table, problem.domain, listed=listed, elsewhere=elsewhere)
 
 
 @dataclass
-class _NoEnvironment:
-    agent: str
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        raise ValueError(
-            f"{self.agent} needs an environment, but fit_policy has only a log: use an offline "
-            "agent, such as PEVI(), or run(agent, env, episodes, offline=log)"
-        )
-
-
 class _LogLoop(Loop):
     """A loop with a budget of no episodes."""
 
-    def __init__(
-        self, problem: Problem, pools_steps: bool, agent: str, rng: np.random.Generator
-    ) -> None:
-        self.features, self.rng, self._ranges = problem.features, rng, problem.ranges
-        self._log = problem.tuples
-        if problem.stationary:
-            self._log = with_steps(problem.tuples, self.horizon, pools_steps)
+    features: Features
+    rng: np.random.Generator
+    _tuples: Transitions
+    _problem: Problem
 
     @property
-    def offline(self) -> Transitions | None:
-        return self._log
-
-    @property
-    def played(self) -> int:
-        return 0
-
-    @property
-    def remaining(self) -> int:
-        return 0
+    def offline(self) -> Transitions:
+        return self._tuples
 
     @property
     def reward_range(self) -> Range:
-        return self._ranges.reward
+        return self._problem.ranges.reward
 
     @property
     def bounds(self) -> Bounds:
-        return self._ranges.bounds
+        return self._problem.ranges.bounds

@@ -3,95 +3,154 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Unpack
 
 import numpy as np
 
-from linmdp_agents.from_log.influence import margin
-from linmdp_agents.from_log.interval import NO_EPISODES, checked_level
-from linmdp_agents.from_log.perturbation import weight_noise
-from linmdp_agents.from_log.problem import Start, describe
-from linmdp_agents.from_log.ranges import Range
-from linmdp_agents.from_log.regressions import BEST, WORST, Following, Regressions
-from linmdp_agents.least_squares import bounds_of_range
+from linmdp_agents.from_log.cross_fitting import CrossFitting
+from linmdp_agents.from_log.interval import check_features, checked_chance, evaluations, interval_of
+from linmdp_agents.from_log.misfit import FeatureCheck
+from linmdp_agents.from_log.problem import LogSettings, describe
+from linmdp_agents.from_log.values import BEST, NO_EPISODES, WORST, Route, Values, margin
+from linmdp_agents.least_squares import FittedPolicy, maximum
 from linmdp_agents.least_squares.backups import Backup
 from linmdp_agents.least_squares.functions import BySteps
-from linmdp_envs import Dataset, Transitions
-from linmdp_envs.features.given import FeaturesLike
+from linmdp_envs import Dataset, Policy, Transitions
+from linmdp_envs.arrays import Floats
 from linmdp_envs.policies import PolicyLike
 
 #: There are enough draws for this many to lie beyond the quantile, within `_DRAWS`.
 _BEYOND = 5
 _DRAWS = (100, 2000)
+#: The numbers that are drawn or held at a time.
+_BLOCK = 2**22
+
+
+class NoBound(float):
+    """Infinity, which says why when it is printed."""
+
+    reason: str
+
+    @classmethod
+    def because(cls, reason: str) -> NoBound:
+        bound = cls(math.inf)
+        bound.reason = reason
+        return bound
+
+    def __repr__(self) -> str:
+        return f"inf ({self.reason})"
 
 
 def gap_bound(
     policy: PolicyLike,
     log: Dataset | Transitions,
     level: float = 0.95,
-    *,
-    features: FeaturesLike | None = None,
-    horizon: int | None = None,
-    reward_range: Range | None = None,
-    return_range: Range | None = None,
-    stationary: bool | None = None,
-    start: Start | None = None,
+    **settings: Unpack[LogSettings],
 ) -> float:
     """The most that any other policy earns beyond this one, at this level of confidence.
 
-    What the log never tried may be as good as the given ranges allow. If none is given and some
-    policy could get there, the bound is infinite. The assumptions are those of `value_interval`,
-    and the other arguments those of `fit_policy`.
+    What the log never tried may be as good as the given ranges allow. The bound is infinite if none
+    is given and some policy could get there, or if the features do not fit and no doubly robust
+    estimate stands in. The assumptions are those of `value_interval`.
     """
-    level = checked_level(level)
-    problem = describe(
-        log, policy, features, horizon, reward_range, return_range, stationary, start
-    )
-    problem.require_rewards()
-    regressions = Regressions(problem)
-    followed = [(share, Following(member)) for share, member in problem.members(policy)]
-    if not problem.ranges.known and can_leave(regressions, [backup for _, backup in followed]):
-        return math.inf
-    return largest_loss(regressions, followed, level)
+    level, values = checked_chance("level", level), Values(describe(log, policy, **settings))
+    assert values.problem.policy
+    return bound_of(values, values.problem.policy.members(), level, policy)
 
 
-def can_leave(regressions: Regressions, backups: Sequence[Backup]) -> bool:
-    """Whether these policies, or any of the known actions, lead out of what the log covers."""
-    bounds = bounds_of_range((0, 1), len(regressions.steps))
-    leaving = BySteps([step.support for step in regressions.steps])
-    return any(
-        regressions.value(regressions.fit.sweep(bounds, reward=leaving, backup=backup))
-        > NO_EPISODES
-        for backup in [regressions.best, *backups]
-    )
-
-
-def largest_loss(
-    regressions: Regressions, members: Sequence[tuple[float, Backup]], level: float
+def bound_of(
+    values: Values, members: Sequence[tuple[float, Policy]], level: float, given: object = None
 ) -> float:
+    problem, model = values.problem, values.model
+    routes = [(share, Route(values, member)) for share, member in members if share]
+    # The features must express the values of this policy, and those of the best.
+    for mixture in (routes, [(1.0, Route(values, values.sweep(maximum, WORST, clipped=True)))]):
+        residuals = sum(share * evaluations(route, level)[2].residuals for share, route in mixture)
+        if (check := check_features(problem, np.asarray(residuals))) and not check.passed:
+            return _despite_misfit(values, members, level, given, check)
+    # The largest chance of leaving what the log covers.
+    leaving = model.value(model.pursue(BySteps(values.supports), most=1))
+    leaving = max(leaving, *(route.leaving.sum() for _, route in routes))
+    if leaving > NO_EPISODES and not problem.ranges.known:
+        return NoBound.because("the log lacks some actions: give the range of rewards or returns")
+    return _largest_loss(values, [(share, route.backup) for share, route in routes], level)
+
+
+def _despite_misfit(
+    values: Values,
+    members: Sequence[tuple[float, Policy]],
+    level: float,
+    given: object,
+    check: FeatureCheck,
+) -> float:
+    """No policy earns more than the range allows, and this one has a doubly robust lower end."""
+    most = values.problem.ranges.of_value[1]
+    found = interval_of(values, members, level, CrossFitting(values, given, level)).doubly_robust
+    if found and math.isfinite(most):
+        return most - found.low
+    return NoBound.because(f"the features do not fit, p = {check.p_value:.2g}: {check.remedy}")
+
+
+def _largest_loss(values: Values, members: Sequence[tuple[float, Backup]], level: float) -> float:
     """A quantile of what a mixture loses against the best policy of each perturbed problem."""
-    problem = regressions.problem
-    draws = int(np.clip(_BEYOND / (1 - level), *_DRAWS))
-    points, chances = problem.start
-    losses, spreads = np.zeros(draws), np.zeros(draws)
-    sides = [(1.0, regressions.best, BEST), *((-share, b, WORST) for share, b in members)]
+    problem, draws = values.problem, int(np.clip(_BEYOND / (1 - level), *_DRAWS))
+    (points, chances), (losses, spreads) = problem.start, np.zeros((2, draws))
+    sides = [(1.0, maximum, BEST), *((-share, backup, WORST) for share, backup in members)]
     noises = [
-        weight_noise(regressions, regressions.sweep(backup, assumed), draws, unseen=1.0)
+        _weight_noise(values, values.sweep(backup, assumed, clipped=True), draws, level)
         for _, backup, assumed in sides
     ]
     for draw in range(draws):
         lost = sum(
-            share * regressions.sweep(backup, assumed, noise=next(noise)).value(points)
+            share * values.sweep(backup, assumed, noise=next(noise), clipped=True).value(points)
             for (share, backup, assumed), noise in zip(sides, noises, strict=True)
         )
         losses[draw] = chances @ lost
         spreads[draw] = chances @ (lost - losses[draw]) ** 2
     bound = max(0.0, float(np.quantile(losses, level, method="higher")))
-    span = float(problem.ranges.bounds.high[0] - problem.ranges.bounds.low[0])
-    if problem.given_start is None:
+    span = float(values.plausible.high[0] - values.plausible.low[0])
+    if n := len(problem.first_rows):
         # The first states are a sample too, and may lack one in which the policy does badly.
-        n, centre = len(problem.first_states), max(0.0, float(np.median(losses)))
-        unseen = 0.0 if regressions.steps[0].support.is_complete else span / n
+        centre, unseen = max(0.0, float(np.median(losses))), span / n
+        unseen *= not values.supports[0].is_complete
         sampling = margin(spreads.mean() / n, unseen, max(2 * level - 1, 0.0))
-        bound = min(bound, centre) + float(np.hypot(max(bound - centre, 0.0), sampling))
+        bound = min(bound, centre) + math.hypot(max(bound - centre, 0.0), sampling)
     return min(bound, span) if problem.ranges.known else bound
+
+
+def _weight_noise(
+    values: Values, fitted: FittedPolicy, draws: int, level: float
+) -> Iterator[Floats]:
+    """Draws (H, d) of the error in a sweep's weights: the Bayesian bootstrap, to first order.
+
+    Each episode gets one exponential weight, the same in every step and call, so errors that move
+    together do so here too. Each direction of the features also gets an outcome that was never
+    logged, as large as it can be, and of either sign.
+    """
+    problem, steps, dim = values.problem, values.model.steps, values.problem.features.dim
+    units, n_units, scales = problem.units[problem.rows], problem.units[-1] + 1, []
+    for h, step in enumerate(steps):
+        _, errors, extremes = values.residuals(fitted, h)
+        errors = values.inflation(max(2 * level - 1, 0.5)) * step.weights * errors
+        scales.append((errors, np.ptp(extremes) * np.sqrt(step.leverage)))
+
+    # Steps that read the same rows share their signs.
+    every = range(len(steps))
+    groups = [list(every)] if problem.stationary else [[h] for h in every]
+    at_once = max(1, 4 * _BLOCK // max(len(steps) * dim, n_units))
+    for first in range(0, draws, at_once):
+        count, rng = min(at_once, draws - first), np.random.default_rng(first)
+        weights = rng.standard_exponential((n_units, count), np.float32)
+        sums, size = np.zeros((len(steps), dim, count)), _BLOCK // max(count, 50)
+        for group in groups:
+            rows = steps[group[0]].rows
+            for block in (slice(row, row + size) for row in range(0, len(rows), size)):
+                by_episode = weights[units[rows[block]]].astype(np.float64) - 1
+                signs = 2.0 * rng.integers(0, 2, by_episode.shape, np.int8) - 1
+                for h in group:
+                    design = steps[h].design[block].T
+                    for scale, multipliers in zip(scales[h], (by_episode, signs), strict=True):
+                        sums[h] += (design * scale[block]) @ multipliers
+        for draw in range(count):
+            yield np.array([step.gram.solve(sums[h, :, draw]) for h, step in enumerate(steps)])

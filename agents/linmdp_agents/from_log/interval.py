@@ -2,31 +2,41 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, Unpack
 
 import numpy as np
 
-from linmdp_agents.from_log.adequacy import FeatureCheck, check_features
+from linmdp_agents.from_log.cross_fitting import CrossFitting, Optimism
 from linmdp_agents.from_log.display import Summarised, percent, rounded
 from linmdp_agents.from_log.doubly_robust import Estimate, doubly_robust
-from linmdp_agents.from_log.influence import Influence, Route
-from linmdp_agents.from_log.optimism import optimism
-from linmdp_agents.from_log.problem import Problem, Start, describe
-from linmdp_agents.from_log.ranges import Range
-from linmdp_agents.from_log.regressions import BEST, WORST, Regressions
-from linmdp_envs import Dataset, OneHotFeatures, Policy, Transitions, checks
+from linmdp_agents.from_log.misfit import FeatureCheck, cells_of, lack_of_fit
+from linmdp_agents.from_log.problem import LogSettings, Problem, describe
+from linmdp_agents.from_log.values import (
+    BEST,
+    NO_EPISODES,
+    ROUNDING,
+    WORST,
+    Influence,
+    Route,
+    Values,
+    margin,
+)
+from linmdp_envs import Dataset, Policy, Transitions, checks
 from linmdp_envs.arrays import Floats
-from linmdp_envs.features.given import FeaturesLike
 from linmdp_envs.policies import PolicyLike
 
-#: A smaller share of episodes is a rounding error.
-NO_EPISODES = 1e-9
-_ANYTHING = (-np.inf, np.inf)
+_Sum = TypeVar("_Sum", Influence, Optimism)
 
 
 @dataclass(frozen=True, repr=False)
 class ValueInterval(Summarised):
-    """A policy's estimated `value`. The true one lies from `low` to `high`, at this `level`."""
+    """A policy's estimated `value`. The true one lies from `low` to `high`, at this `level`.
+
+    If `feature_check` fails, these three are the doubly robust ones, or else NaN, -inf and inf.
+    """
 
     value: float
     low: float
@@ -34,7 +44,7 @@ class ValueInterval(Summarised):
     level: float
     #: For each step, the share of the policy's episodes that leave what the log covers there.
     uncovered: tuple[float, ...]
-    #: How far `low` was lowered in case the policy was chosen on this log.
+    #: How far `low` was lowered because the policy was, or may have been, chosen on this log.
     optimism: float
     #: None for one-hot features, which can express any values, unless logged steps are pooled.
     feature_check: FeatureCheck | None
@@ -48,7 +58,9 @@ class ValueInterval(Summarised):
 
     def summary(self) -> dict[str, str]:
         lines = {
-            "Value": rounded(self.value, self.high - self.low),
+            "Value": "unknown"
+            if math.isnan(self.value)
+            else rounded(self.value, self.high - self.low),
             f"{percent(self.level)} interval": _span(self.low, self.high),
             "Coverage": "the log covers the policy at every step",
         }
@@ -57,13 +69,15 @@ class ValueInterval(Summarised):
                 f"{percent(min(sum(self.uncovered), 1))} of the policy's episodes leave what the "
                 f"log covers, first at step {self.uncovered_step}"
             )
-        if self.optimism > (self.high - self.low) / 4:
-            lines["Value"] += " (too high if the policy was fitted on this log: see the interval)"
-        if np.isinf(self.high):
-            lines["To bound it"] = "give reward_range or return_range"
+        if math.isinf(self.high) and not math.isnan(self.value):
+            lines["To bound it"] = "give the range of rewards or of returns"
         if check := self.feature_check:
-            verdict = "no misfit found" if check.passed else "MISFIT, so the interval may be wrong"
-            lines["Features"] = f"{verdict} (p = {check.p_value:.2g})"
+            lines["Features"] = f"no misfit found (p = {check.p_value:.2g})"
+            if not check.passed:
+                answer = (
+                    "the answer is doubly robust" if self.doubly_robust else "there is no answer"
+                )
+                lines["Features"] = f"MISFIT (p = {check.p_value:.2g}), so {answer}; {check.remedy}"
         if other := self.doubly_robust:
             value = rounded(other.value, other.high - other.low)
             lines["Doubly robust"] = f"{value} ({_span(other.low, other.high)})"
@@ -75,86 +89,109 @@ def value_interval(
     log: Dataset | Transitions,
     level: float = 0.95,
     *,
-    features: FeaturesLike | None = None,
-    horizon: int | None = None,
-    reward_range: Range | None = None,
-    return_range: Range | None = None,
-    stationary: bool | None = None,
-    start: Start | None = None,
+    held_out: bool = False,
+    **settings: Unpack[LogSettings],
 ) -> ValueInterval:
     """A policy's expected return, from a log alone, even the log on which it was fitted.
 
     It assumes that the state holds all that affects the outcome and the logged action, and that
     the features can express the policy's values. Where the policy does what the log never tried,
-    the interval allows for any value in the given ranges, or has no limits if none is given. The
-    other arguments are those of `fit_policy`.
+    the interval allows for any value in the given ranges, or has no limits if none is given.
+    `held_out` promises that the log had no part in choosing the policy, which saves cross-fitting.
     """
-    level = checked_level(level)
-    problem = describe(
-        log, policy, features, horizon, reward_range, return_range, stationary, start
-    )
-    problem.require_rewards()
-    members = problem.members(policy)
-    found, centres = _from_regressions(problem, members, level)
-    if (other := doubly_robust(problem, members, centres, level)) is None:
-        return found
-    ends = (other.low - found.optimism, other.high) if np.isfinite(found.high) else _ANYTHING
-    other = Estimate(*np.clip((other.value, *ends), *problem.ranges.of_value).tolist())
-    return replace(found, doubly_robust=other)
+    level, held_out = checked_chance("level", level), checks.flag("held_out", held_out)
+    values = Values(describe(log, policy, **settings))
+    assert values.problem.policy
+    cross_fitting = None if held_out else CrossFitting(values, policy, level)
+    return interval_of(values, values.problem.policy.members(), level, cross_fitting)
 
 
-def checked_level(level: float) -> float:
-    if not 0 < (level := checks.number("level", level)) < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level:g}")
-    return level
+def checked_chance(name: str, chance: float) -> float:
+    if not 0 < (chance := checks.number(name, chance)) < 1:
+        raise ValueError(f"{name} is a chance, and must lie between 0 and 1; got {chance:g}")
+    return chance
 
 
-def _from_regressions(
-    problem: Problem, members: list[tuple[float, Policy]], level: float
-) -> tuple[ValueInterval, Floats]:
-    """The interval, and the typical value (H,) of each step."""
-    regressions = Regressions(problem)
-    routes = [(share, Route.of(policy, regressions)) for share, policy in members]
-    leaving = np.sum([share * route.leaving for share, route in routes], axis=0)
+def interval_of(
+    values: Values,
+    members: Sequence[tuple[float, Policy]],
+    level: float,
+    cross_fitting: CrossFitting | None,
+) -> ValueInterval:
+    problem, members = values.problem, [(share, member) for share, member in members if share]
+    sums: list[Any] = [None] * 4
+    leaving, negative = np.zeros((2, problem.horizon))
+    for share, member in members:
+        route = Route(values, member)
+        leaving, negative = leaving + share * route.leaving, negative + share * route.negative
+        own = evaluations(route, level)
+        optimism = cross_fitting.optimism(member, own[2]) if cross_fitting else Optimism()
+        sums = [_added(x, share, y) for x, y in zip(sums, (*own, optimism), strict=True)]
+    worst, best, typical, optimism = sums
     leaving = np.where(leaving > NO_EPISODES, leaving.clip(max=1), 0.0)
+    is_open = leaving.any() and not problem.ranges.known
+    spread = margin(float(np.sum(np.square(optimism.by_episode))), 0.0, level)
 
-    def evaluated(assumed: int, centres: Floats | None = None) -> Influence:
-        influence = Influence(regressions, level)
-        for share, route in routes:
-            fitted = regressions.sweep(route.backup, assumed, centres=centres, clipped=False)
-            influence.add(share, route, fitted)
-        return influence
+    def corrected(value: float, low: float, high: float) -> Estimate:
+        low = value - optimism.low - math.hypot(value - low, spread)
+        # An upper end that rests on the range owes nothing to noise.
+        high = value - optimism.high * (not leaving.any()) + math.hypot(high - value, spread)
+        least, most = problem.ranges.of_value
+        # An estimate whose whole interval is impossible is of no use.
+        if is_open or high < least or low > most:
+            low, high = least, most
+        low, high = max(low, least), min(high, most)
+        return Estimate(*map(float, (np.clip(value - optimism.value, low, high), low, high)))
 
-    worst = best = typical = evaluated(WORST)
-    if leaving.any():
-        best = evaluated(BEST)
-        typical = evaluated(0, centres=(worst.targets + best.targets) / 2)
-    ends = [*worst.limits(), *best.limits()]
-    widths = problem.ranges.bounds.widths
-    slack = 2 * sum(share * float(route.negative @ widths) for share, route in routes)
-    selected = optimism(
-        regressions, [(share, route.backup) for share, route in routes], worst.value
-    )
-    low, high = min(ends) - slack - selected, max(ends) + slack
-    if leaving.any() and not problem.ranges.known:
-        low, high = _ANYTHING
-    low, high = _within(low, high, problem.ranges.of_value)
-
-    pools_steps = problem.stationary and not problem.log.stationary
-    is_exact = isinstance(problem.features, OneHotFeatures) and not pools_steps
-    check = None if is_exact else check_features(problem, typical.residuals)
-    value, uncovered = float(np.clip(typical.value, low, high)), tuple(leaving.tolist())
-    return ValueInterval(value, low, high, level, uncovered, selected, check, None), typical.targets
+    ends = [*worst.limits(values, level), *best.limits(values, level)]
+    slack = 2 * float(negative @ values.bounds.widths)
+    found = corrected(typical.value, min(ends) - slack, max(ends) + slack)
+    other = doubly_robust(values, members, typical.targets, level)
+    other = other and corrected(*other)
+    if (check := check_features(problem, typical.residuals)) and not check.passed:
+        found = other or Estimate(math.nan, -math.inf, math.inf)
+    return ValueInterval(*found, level, tuple(leaving.tolist()), optimism.low, check, other)
 
 
-def _within(low: float, high: float, known: Range) -> Range:
-    """The part of an interval that is possible. If there is none, the estimate is of no use."""
-    if high < known[0] or low > known[1]:
-        return known
-    return float(max(low, known[0])), float(min(high, known[1]))
+def evaluations(route: Route, level: float) -> tuple[Influence, Influence, Influence]:
+    """A policy's value if what the log never tried is as bad as can be, as good, and average."""
+
+    def assuming(assumed: int, centres: Floats | None = None) -> Influence:
+        return Influence.of(
+            route, route.values.sweep(route.backup, assumed, centres=centres), level
+        )
+
+    worst = assuming(WORST)
+    if route.leaving.sum() <= NO_EPISODES:
+        return worst, worst, worst
+    best = assuming(BEST)
+    return worst, best, assuming(0, (worst.targets + best.targets) / 2)
+
+
+def check_features(problem: Problem, residuals: Floats) -> FeatureCheck | None:
+    if problem.features.one_hot and problem.stationary == problem.log.stationary:
+        return None
+    if np.abs(residuals).max() <= ROUNDING * problem.ranges.bounds.widths[0]:
+        return FeatureCheck(1.0)
+    # The cells are by logged step, so that it also shows if pooled steps do not behave alike.
+    log, tuples = problem.log, problem.tuples
+    if tuples.weight is not None:
+        # Each cell needs the censoring weights of its own step. After the last, all is censored.
+        weights, (rows, by_step) = np.zeros(len(log)), log.learnable(None)
+        weights[rows] = 1.0 if by_step.weight is None else by_step.weight
+        if problem.stationary and not log.stationary:
+            weights[log.step == log.step.max()] = 0.0
+        residuals = residuals * weights[problem.rows]
+    cells = cells_of(log.step[problem.rows], tuples.state, tuples.action)
+    return FeatureCheck(lack_of_fit(cells, residuals[:, None]))
+
+
+def _added(total: _Sum | None, share: float, term: _Sum) -> _Sum:
+    totals = total or [0.0] * len(term)
+    return type(term)(*(x + share * y for x, y in zip(totals, term, strict=True)))
 
 
 def _span(low: float, high: float) -> str:
-    if np.isinf(high):
+    if math.isinf(high):
         return "no limits"
     return f"{rounded(low, high - low)} to {rounded(high, high - low)}"

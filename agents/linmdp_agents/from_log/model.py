@@ -1,10 +1,15 @@
-"""What a reward-free log says about the model, by least squares."""
+"""The model of a log: its rows, and what least squares estimates from them."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from linmdp_agents.from_log.regression import Regression, Support
 from linmdp_agents.least_squares import (
     Bounds,
     FittedPolicy,
@@ -14,6 +19,7 @@ from linmdp_agents.least_squares import (
     kernels,
     linear_fit,
 )
+from linmdp_agents.least_squares.backups import Backup, maximum
 from linmdp_agents.least_squares.bounds import bounds_of_steps
 from linmdp_agents.least_squares.functions import (
     Linear,
@@ -22,18 +28,24 @@ from linmdp_agents.least_squares.functions import (
     Table,
     as_reward,
     as_table,
+    at_tuples,
     tabulated_if_finite,
 )
 from linmdp_agents.least_squares.fused import for_kernel
 from linmdp_agents.least_squares.points import all_points, points_of
-from linmdp_agents.least_squares.ridge import StateSums
-from linmdp_agents.least_squares.sweep import without_clock
 from linmdp_agents.loop.logs import reward_free_tuples
 from linmdp_envs import Dataset, Features, TableFeatures, Transitions, checks
-from linmdp_envs.arrays import States
-from linmdp_envs.features import BatchFeatures, FiniteFeatures
+from linmdp_envs.arrays import Floats
+from linmdp_envs.available import AvailableLike, as_available
+from linmdp_envs.domain import Domain
+from linmdp_envs.features import BatchFeatures
+from linmdp_envs.transitions import PlainRows
 
 Log = Dataset | Transitions | None
+#: Only enough to invert a Gram matrix, for uses in which shrinkage would be a bias.
+NO_RIDGE = 1e-9
+#: Where states never repeat, a summary keeps about this many rows for each direction of each step.
+_ROWS_PER_DIRECTION = 300
 
 
 class EmpiricalModel:
@@ -41,6 +53,7 @@ class EmpiricalModel:
 
     `start` is a guess that serves until the log has a step 0. Where states are numbered it is a
     distribution (S,), uniform by default, or one state's number; elsewhere it is some observations.
+    `available` says which actions are allowed, as for `fit_policy`.
     """
 
     def __init__(
@@ -51,6 +64,8 @@ class EmpiricalModel:
         plan_bonus: float = 0.0,
         start: ArrayLike | None = None,
         stationary: bool = False,
+        *,
+        available: AvailableLike | None = None,
     ) -> None:
         if not isinstance(features, Features):
             if callable(features) or isinstance(features, BatchFeatures):
@@ -59,37 +74,122 @@ class EmpiricalModel:
                     "use fit_policy or next_deployment"
                 )
             features = TableFeatures(features)
+        self.horizon = features.horizon
+        tuples = None if log is None else reward_free_tuples(log, features, stationary)
+        names = getattr(log, "state_names", None), getattr(log, "action_names", None)
+        if available is not None:
+            features = restricted(features, available, log, names[1])
+        self.domain = Domain(self.horizon, features.n_states, features.n_actions, *names)
         self.features, self.fit = features, linear_fit(features, ridge, stationary)
         self._plan_bonus = checks.number("plan_bonus", plan_bonus)
-        self._starts = _Starts(features, start)
+        self._guess, self.has_given_start = _guessed_start(features, start), start is not None
+        self.n_tuples = self.n_starts = 0
+        #: Whether the same rows stand at every step, as those of a log with no steps do.
+        self.has_copies = False
+        self._batches: list[Transitions] = []
+        self._first, self._first_counts = self._guess.points, 0 * self._guess.weights
         # The tuples of each step that go on, and those that end an episode.
-        self._counts = np.zeros((features.horizon, 2), np.int64)
-        if log is not None:
-            self.add(reward_free_tuples(log, features, stationary))
+        self._counts = np.zeros((self.horizon, 2), np.int64)
+        if tuples is not None:
+            self.add(tuples)
 
     def add(self, tuples: Transitions) -> None:
         """Add data."""
         self.fit.add(tuples)
-        self._starts.add(tuples.starts)
+        self._batches.append(tuples)
         if self.fit.stationary:
-            ends = without_clock(tuples, self.features.horizon).terminated
-            self._counts += np.bincount(ends, minlength=2)
+            self._counts += np.bincount(tuples.ended(self.horizon), minlength=2)
         else:
             np.add.at(self._counts.reshape(-1), 2 * tuples.step + tuples.terminated, 1)
+            self.has_copies |= isinstance(tuples, PlainRows)
+        starts = tuples.starts
+        if self.features.n_states:
+            np.add.at(self._first_counts, starts, 1)
+        elif len(starts):
+            first = self._first if self.n_starts else points_of(self.features, 0, starts[:0])
+            self._first = first.extended(starts)
+            self._first_counts = np.ones(len(self._first))
+        self.n_tuples, self.n_starts = self.n_tuples + len(tuples), self.n_starts + len(starts)
+        for outdated in ("start", "steps"):
+            vars(self).pop(outdated, None)
 
-    @property
+    @cached_property
     def start(self) -> WeightedPoints:
         """The start distribution."""
-        return self._starts.distribution()
+        if not self.n_starts:
+            return self._guess
+        return WeightedPoints(self._first, self._first_counts / self.n_starts)
 
     @property
-    def start_is_known(self) -> bool:
-        """Whether `start` was given or seen, and is not merely uniform for want of anything."""
-        return self._starts.are_known
+    def rows(self) -> Transitions:
+        """All the tuples, in the order in which they were added."""
+        if len(self._batches) > 1:
+            self._batches = [Transitions.concatenate(self._batches)]
+        return self._batches[0]
+
+    @cached_property
+    def steps(self) -> list[Regression]:
+        """The regression of each step. Steps that pool their rows share one."""
+        if self.fit.gram(0) is self.fit.gram(self.horizon - 1):
+            return [Regression(self.fit, 0, self.rows, self.horizon)] * self.horizon
+        return [Regression(self.fit, h, self.rows, self.horizon) for h in range(self.horizon)]
 
     def seen(self, h: int) -> Points:
         """Points of step h, among which are all that a sweep reads."""
         return self.fit.successors(h - 1) if h else self.start.points
+
+    def summary(self, least_share: float = 0.0) -> Transitions:
+        """Few tuples, each with the `weight` of those that it stands for, and without rewards.
+
+        Where states are numbered, equal tuples are merged, and nothing is lost. Elsewhere a tuple
+        is kept with a chance that grows with its leverage, so rare directions keep all they have.
+        """
+        rows, features = self.rows.without_rewards(), self.features
+        weights = np.ones(len(rows)) if rows.weight is None else rows.weight
+        if features.n_states:
+            columns = rows.step, rows.state, rows.action, rows.next_state, rows.outcome
+            codes = np.ravel_multi_index(columns, [int(x.max(initial=0)) + 1 for x in columns])
+            _, first, which = np.unique(codes, return_index=True, return_inverse=True)
+            return replace(rows[first], weight=np.bincount(which, weights))
+        leverage = at_tuples(self.fit.leverage(), features, rows)
+        chances = (_ROWS_PER_DIRECTION * leverage).clip(least_share, 1)
+        # A fixed seed makes the sample a function of the log.
+        kept = np.flatnonzero(np.random.default_rng(0).random(len(rows)) < chances)
+        return replace(rows[kept], weight=weights[kept] / chances[kept])
+
+    def refitted(self, tuples: Transitions, ridge: float | None = None) -> EmpiricalModel:
+        """The model with the same features and start, from other data."""
+        pooled = self.fit.stationary
+        model = EmpiricalModel(self.features, None, ridge or self.fit.ridge, stationary=pooled)
+        model.add(tuples)
+        model.start = self.start
+        return model
+
+    def sketch(self) -> EmpiricalModel:
+        """A model that is quick to sweep many times: this one, or a fit to its `summary`."""
+        is_quick = self.features.n_states or not self.n_tuples
+        return self if is_quick else self.refitted(self.summary())
+
+    def occupancies(
+        self, policy: StepFunction, steps: int, supports: Sequence[Support] | None = None
+    ) -> Iterator[tuple[WeightedPoints, Floats]]:
+        """Forwards, the occupancy and mean feature of a policy, given as its chances.
+
+        With `supports`, mass that leaves them is in neither the mean nor the later steps.
+        """
+        points, weights = self.start
+        for h in range(steps):
+            chances = policy(points) if len(points) else np.zeros((0, self.features.n_actions))
+            occupancy = WeightedPoints(points, weights[:, None] * chances)
+            mean = supports[h].covered_mean(occupancy) if supports else points.mean(occupancy[1])
+            yield occupancy, mean
+            if h + 1 < steps:
+                points, weights = self.fit.push(h, mean)
+
+    def value(self, fitted: FittedPolicy) -> float:
+        """What a sweep expects to earn from the start."""
+        points, chances = self.start
+        return float(chances @ fitted.value(points)) if len(points) else 0.0
 
     def plan(self, reward: RewardLike) -> FittedPolicy:
         """Least-squares value iteration for (H, d) weights, an (H, S, A) table or a function."""
@@ -98,16 +198,31 @@ class EmpiricalModel:
 
     def given(self, reward: RewardLike) -> tuple[StepFunction, Bounds]:
         """A user's reward as a step function, with its bounds. The log must cover every step."""
-        self.require_steps(self.features.horizon)
+        self.require_steps(self.horizon)
         function = as_reward(reward, self.features)
         everywhere = tabulated_if_finite(function, self.features)
-        bounds = self.bounds(everywhere, self.features.horizon, may_be_shifted=True)
+        bounds = self._bounds(everywhere, self.horizon, may_be_shifted=True)
         # Weights are kept as they are, so that the plan can be saved as weights.
         return function if isinstance(function, Linear) else everywhere, bounds
 
-    def pursue(self, reward: StepFunction) -> FittedPolicy:
-        """The plan for a reward that is made up to explore, however little is known yet."""
-        return self.fit.sweep(self.bounds(reward, self.features.horizon), reward=reward)
+    def pursue(
+        self,
+        reward: StepFunction,
+        steps: int | None = None,
+        most: float = np.inf,
+        backup: Backup = maximum,
+    ) -> FittedPolicy:
+        """The plan for the first `steps` of a made-up reward, with values at most `most` in size.
+
+        What the log never tried may lead nowhere, so the range of values includes 0.
+        """
+        steps = steps or self.horizon
+        if self.fit.sweeps_every_state:
+            reward = tabulated_if_finite(reward, self.features, steps)
+        lows, highs = self._extremes(reward, steps)
+        low, high, offset = bounds_of_steps(lows.clip(max=0), highs.clip(min=0))
+        bounds = Bounds(low.clip(-most), high.clip(max=most), offset)
+        return self.fit.sweep(bounds, reward=reward, backup=backup)
 
     def aim(self, step: int, reward: StepFunction, bonus: float = 0.0) -> FittedPolicy:
         """The plan for a reward that is paid at one step, after which it plays uniformly."""
@@ -115,23 +230,7 @@ class EmpiricalModel:
         paid: StepFunction = PaidAt(step, reward)
         if self.fit.sweeps_every_state:
             paid = tabulated_if_finite(paid, self.features, step + 1)
-        return self.fit.sweep(self.bounds(paid, step + 1), bonus, reward=paid)
-
-    def bounds(self, reward: StepFunction, steps: int, may_be_shifted: bool = False) -> Bounds:
-        """The range of values over some steps: at all states for a table, or else at those seen."""
-        offsets = np.zeros(steps)
-        if isinstance(reward, Table) and isinstance(self.features, FiniteFeatures):
-            table = as_table(reward, self.features, steps)
-            lows, highs = kernels.extremes(for_kernel(table).reshape(steps, -1))
-            offsets = self.features.offsets(table) if may_be_shifted else offsets
-        else:
-            paid = (
-                reward(points) if len(points := self.seen(h)) else offsets for h in range(steps)
-            )
-            lows, highs = np.array([(rewards.min(), rewards.max()) for rewards in paid]).T
-        if np.count_nonzero(self._counts[: steps - 1, 1]):  # Nothing is paid after an ending.
-            return bounds_of_steps(lows.clip(max=0), highs.clip(min=0))
-        return bounds_of_steps(lows, highs, offsets)
+        return self.fit.sweep(self._bounds(paid, step + 1), bonus, reward=paid)
 
     def require_steps(self, steps: int) -> None:
         """Refuse a log that says nothing of how one of the first `steps` is reached."""
@@ -143,38 +242,47 @@ class EmpiricalModel:
                     "rows hold at every step, pass stationary=True"
                 )
 
+    def _bounds(self, reward: StepFunction, steps: int, may_be_shifted: bool = False) -> Bounds:
+        lows, highs = self._extremes(reward, steps)
+        if np.count_nonzero(self._counts[: steps - 1, 1]):  # Nothing is paid after an ending.
+            return bounds_of_steps(lows.clip(max=0), highs.clip(min=0))
+        if may_be_shifted and self.features.n_states:
+            offsets = self.features.offsets(as_table(reward, self.features, steps))
+            return bounds_of_steps(lows, highs, offsets)
+        return bounds_of_steps(lows, highs)
 
-class _Starts:
-    """The states in which episodes began, or a guess while there are none."""
+    def _extremes(self, reward: StepFunction, steps: int) -> tuple[Floats, Floats]:
+        """Of each step's reward: at all states for a table, or else at those seen."""
+        if isinstance(reward, Table):
+            table = as_table(reward, self.features, steps)
+            return kernels.extremes(for_kernel(table).reshape(steps, -1))
+        paid = (reward(x) if len(x := self.seen(h)) else np.zeros(1) for h in range(steps))
+        lows, highs = np.array([(rewards.min(), rewards.max()) for rewards in paid]).T
+        return lows, highs
 
-    def __init__(self, features: Features, guess: ArrayLike | None) -> None:
-        self._features, self._seen = features, StateSums(features, 0, 1)
-        self.are_known = guess is not None
-        if isinstance(features, FiniteFeatures):
-            n_states = features.n_states
-            uniform = np.full(n_states, 1 / n_states)
-            chances = checks.start_distribution(
-                "start", uniform if guess is None else guess, n_states
-            )
-            self._guess, self._counts = (
-                WeightedPoints(all_points(features, 0), chances),
-                0 * chances,
-            )
-        else:
-            states = features.states_of([] if guess is None else guess)
-            equal = np.full(len(states), 1 / max(len(states), 1))
-            self._guess = WeightedPoints(points_of(features, 0, states), equal)
 
-    def add(self, states: States) -> None:
-        self.are_known |= len(states) > 0
-        if isinstance(self._features, FiniteFeatures):
-            np.add.at(self._counts, states, 1)
-        else:
-            self._seen.add(states, np.ones((len(states), 1)))
+def restricted(
+    features: Features, given: AvailableLike | None, log: Log, actions: Sequence[str] | None
+) -> Features:
+    """The features with a user's `available=`. `actions` are names."""
+    logged = log.transitions if isinstance(log, Dataset) else log
+    available = as_available(
+        features.available if given is None else given,
+        horizon=features.horizon,
+        n_actions=features.n_actions,
+        n_states=features.n_states,
+        state_names=getattr(log, "state_names", None),
+        action_names=actions,
+        logged=logged,
+    )
+    return features.restricted(available)
 
-    def distribution(self) -> WeightedPoints:
-        if isinstance(self._features, FiniteFeatures):
-            points, counts = self._guess.points, self._counts
-        else:
-            points, counts = self._seen.points, self._seen.sums[:, 0]
-        return WeightedPoints(points, counts / total) if (total := counts.sum()) else self._guess
+
+def _guessed_start(features: Features, guess: ArrayLike | None) -> WeightedPoints:
+    if n_states := features.n_states:
+        guess = np.full(n_states, 1 / n_states) if guess is None else guess
+        chances = checks.start_distribution("start", guess, n_states)
+        return WeightedPoints(all_points(features, 0), chances)
+    states = features.states_of([] if guess is None else guess)
+    equal = np.full(len(states), 1 / max(len(states), 1))
+    return WeightedPoints(points_of(features, 0, states), equal)

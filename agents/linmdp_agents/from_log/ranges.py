@@ -23,6 +23,8 @@ class Ranges:
     bounds: Bounds
     #: False if only the rewards seen speak for them, so that they do not bound what was never seen.
     known: bool
+    #: The range of the single rewards in the log.
+    seen: Range
 
     @classmethod
     def of(
@@ -36,10 +38,11 @@ class Ranges:
             reward_range = checks.interval("reward_range", reward_range)
             if tuples.reward is not None:
                 check_mean("reward_range", reward_range, tuples.reward)
-        learnt = LearntRange(reward_range, horizon)
+        learnt, seen = LearntRange(reward_range, horizon), LearntRange(None, horizon)
         learnt.note(tuples)
+        seen.note(tuples)
         if return_range is None:
-            return cls(learnt.range, learnt.bounds, reward_range is not None)
+            return cls(learnt.range, learnt.bounds, reward_range is not None, seen.range)
 
         least, most = checks.interval("return_range", return_range)
         # What remains of a return is the whole, less what the steps before have paid.
@@ -50,14 +53,14 @@ class Ranges:
         high = np.append(most - steps * paid.min(), 0.0)
         if reward_range is None:
             reward = min(learnt.range[0], least), max(learnt.range[1], most)
-            return cls(reward, Bounds(low, high, 0 * low), True)
+            return cls(reward, Bounds(low, high, 0 * low), True, seen.range)
         low, high = np.maximum(low, learnt.bounds.low), np.minimum(high, learnt.bounds.high)
         if low[0] > high[0]:
             raise ValueError(
                 f"{horizon} rewards in reward_range {reward_range} cannot add up to a return in "
                 f"return_range {(least, most)}"
             )
-        return cls(learnt.range, Bounds(low, np.maximum(low, high), 0 * low), True)
+        return cls(learnt.range, Bounds(low, np.maximum(low, high), 0 * low), True, seen.range)
 
     @property
     def of_value(self) -> Range:

@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import TypeVar, cast
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from linmdp_agents.from_log.certificate import Certificate, certify, unless_refuted
-from linmdp_agents.from_log.evidence import Evidence
+from linmdp_agents.from_log.design import Stage, StageDesign, last_known_step, stage_design
+from linmdp_agents.from_log.interval import checked_chance
 from linmdp_agents.from_log.model import EmpiricalModel, Log
-from linmdp_agents.from_log.sketch import Sketch
-from linmdp_agents.from_log.stages import (
-    Stage,
-    StageDesign,
-    last_known_step,
-    stage_design,
-    with_guessed_steps,
-)
-from linmdp_agents.from_log.stopping import further_episodes, pilot_episodes
 from linmdp_agents.least_squares.functions import RewardLike
+from linmdp_agents.least_squares.points import all_points
 from linmdp_agents.loop.interface import Loop, Traits
-from linmdp_agents.loop.logs import reward_free_tuples
-from linmdp_agents.reward_free.budget import even_split
+from linmdp_agents.reward_free.budget import even_split, further_episodes, pilot_episodes
 from linmdp_agents.reward_free.explorer import Explorer
-from linmdp_envs import Features, Mixture, Policy, Transitions, checks
+from linmdp_envs import Features, Mixture, Transitions, checks
+from linmdp_envs.available import AvailableLike
+from linmdp_envs.checks import setting
+from linmdp_envs.policies import BasePolicy, as_policy, tabulate
 
+Named = TypeVar("Named", bound=BasePolicy)
+_REWEIGHTINGS_OF_A_GUESS = 20
 #: The cap of a run that is given `epsilon` and no episodes. Its record takes about half a gigabyte.
 _MOST_STEPS = 10**7
 
@@ -42,26 +41,17 @@ class LayerwiseDesign(Explorer):
     Qiao and Wang (2023), https://arxiv.org/abs/2210.00701
     """
 
-    ridge: float = 1e-3
-    tolerance: float = 0.02
-    max_rounds: int = 100
-    epsilon: float | None = None
-    delta: float = 0.05
-    deployments: int | None = field(default=None, kw_only=True)
+    ridge: float = setting(1e-3, checks.positive)
+    tolerance: float = setting(0.02, checks.positive)
+    max_rounds: int = setting(100, checks.integer)
+    epsilon: float | None = setting(None, checks.positive)
+    delta: float = setting(0.05, checked_chance)
+    deployments: int | None = setting(None, checks.integer, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.positive("ridge", self.ridge)
-        checks.positive("tolerance", self.tolerance)
-        self.max_rounds = checks.integer("max_rounds", self.max_rounds)
-        if self.epsilon is not None:
-            checks.positive("epsilon", self.epsilon)
-        if checks.positive("delta", self.delta) >= 1:
-            raise ValueError(f"delta is a chance of failure, and must be below 1, got {self.delta}")
-        if self.deployments is not None:
-            self.deployments = checks.integer("deployments", self.deployments)
         self.designs: list[StageDesign] = []
-        self._evidence: Evidence | None = None
+        self._model: EmpiricalModel | None = None
         self._certificate: Certificate | None = None
         self._bound: float | None = None
 
@@ -74,8 +64,8 @@ class LayerwiseDesign(Explorer):
     @property
     def certificate(self) -> float | None:
         """After a run, a bound on `worst_gap` from the data alone, at level 1 - `delta`."""
-        if self._evidence and self._bound is None:
-            self._bound = unless_refuted(self._certified(self._evidence).bound, self._evidence)
+        if self._model and self._bound is None:
+            self._bound = unless_refuted(self._certified(self._model).bound, self._model)
         return self._bound
 
     def budget(self, features: Features) -> int:
@@ -85,68 +75,68 @@ class LayerwiseDesign(Explorer):
         return _MOST_STEPS // features.horizon
 
     def learn(self, loop: Loop) -> EmpiricalModel:
-        evidence = Evidence(self.model_from_log(loop, self.ridge), loop.offline)
-        self.designs, self._evidence, self._certificate, self._bound = [], evidence, None, None
-        self.planner = evidence.model  # A run that is cut short still leaves what it has learnt.
+        model = self.model_from_log(loop, self.ridge)
+        self.designs, self._model, self._certificate, self._bound = [], model, None, None
+        self.planner = model  # A run that is cut short still leaves what it has learnt.
         if self.epsilon is None:
             deployments = min(self.deployments or loop.horizon, loop.remaining)
             for episodes in even_split(loop.remaining, deployments):
-                self._deploy(loop, evidence, episodes)
+                self._deploy(loop, model, episodes)
         else:
-            self._explore_until(self.epsilon, loop, evidence)
+            self._explore_until(self.epsilon, loop, model)
             # A run that stops claims to have reached epsilon, so this cannot wait until it is read.
-            self._bound = unless_refuted(self._certified(evidence).bound, evidence)
-        return evidence.model
+            self._bound = unless_refuted(self._certified(model).bound, model)
+        return model
 
-    def _deploy(self, loop: Loop, evidence: Evidence, episodes: int) -> None:
-        self.designs.append(self._design(evidence, len(self.designs), episodes))
-        self._add(evidence, loop.deploy(self.designs[-1].mixture, episodes))
+    def _deploy(self, loop: Loop, model: EmpiricalModel, episodes: int) -> None:
+        self.designs.append(self._design(model, len(self.designs), episodes))
+        self._add(model, loop.deploy(self.designs[-1].mixture, episodes))
 
-    def _add(self, evidence: Evidence, tuples: Transitions) -> None:
-        evidence.add(tuples)
+    def _add(self, model: EmpiricalModel, tuples: Transitions) -> None:
+        model.add(tuples)
         self._certificate = self._bound = None
 
-    def _certified(self, evidence: Evidence) -> Certificate:
+    def _certified(self, model: EmpiricalModel) -> Certificate:
         if self._certificate is None:
-            self._certificate = certify(evidence, self.delta)
+            self._certificate = certify(model, self.delta)
         return self._certificate
 
-    def _design(self, evidence: Evidence, deployment: int, episodes: int) -> StageDesign:
-        sketch = Sketch.of(evidence)
-        horizon = sketch.fit.features.horizon
+    def _design(self, model: EmpiricalModel, deployment: int, episodes: int) -> StageDesign:
+        sketch, horizon = model.sketch(), model.horizon
         frontier = last_known_step(sketch, least=deployment)
         if frontier == horizon - 1 and self.epsilon is None:
             # Holes need not be filled at once, by detours, if all later deployments will help.
             episodes *= max((self.deployments or horizon) - deployment, 1)
-        stage = Stage.of(evidence, horizon if evidence.n_tuples else 1, episodes)
+        stage = Stage.of(model, horizon if model.n_tuples else 1, episodes)
         design = stage_design(sketch, stage, frontier, self.tolerance, self.max_rounds)
-        # A guess may shun the way to later steps, which fewer than H deployments cannot afford.
-        if not evidence.n_tuples and (self.deployments or horizon) >= horizon:
-            return with_guessed_steps(design)
+        # With fewer than H deployments, explore uniformly at first: the guessed design may never
+        # reach late states.
+        if not model.n_tuples and (self.deployments or horizon) >= horizon:
+            return _with_guessed_steps(design)
         return design
 
-    def _explore_until(self, epsilon: float, loop: Loop, evidence: Evidence) -> None:
+    def _explore_until(self, epsilon: float, loop: Loop, model: EmpiricalModel) -> None:
         horizon, cap = loop.horizon, loop.remaining
         most = self.deployments or 2 * horizon
         pilot = pilot_episodes(loop.features, epsilon, self.delta, most)
         while loop.remaining:
             done = len(self.designs)
-            # While the way to some step is unknown, deployments stay small and leave room for more.
-            is_early = done < min(horizon, most) and not _reaches_every_step(evidence)
+            # Until the frontier is the last step, deployments stay small and leave room for more.
+            is_early = done < min(horizon, most) and not _reaches_every_step(model)
             if is_early:
                 episodes = min(pilot, loop.remaining // (min(horizon, most) - done) or 1)
-            elif (certificate := self._certified(evidence)).bound <= epsilon:
+            elif (certificate := self._certified(model)).bound <= epsilon:
                 return
             elif loop.played:
                 episodes = further_episodes(certificate, epsilon, loop.played, max(most - done, 1))
             else:
                 episodes = pilot
             if done < most:
-                self._deploy(loop, evidence, min(episodes, loop.remaining))
+                self._deploy(loop, model, min(episodes, loop.remaining))
             else:
-                self._add(evidence, loop.prolong(min(episodes, loop.remaining)))
+                self._add(model, loop.prolong(min(episodes, loop.remaining)))
         is_default = cap == self.budget(loop.features)
-        if is_default and (bound := self._certified(evidence).bound) > epsilon:
+        if is_default and (bound := self._certified(model).bound) > epsilon:
             warnings.warn(
                 f"the default cap of {cap:,} episodes came first, at a certificate of "
                 f"{bound:.3g} and not {epsilon:g}; pass run more episodes to go further",
@@ -154,9 +144,29 @@ class LayerwiseDesign(Explorer):
             )
 
 
-def _reaches_every_step(evidence: Evidence) -> bool:
-    last = evidence.model.features.horizon - 1
-    return evidence.n_tuples > 0 and last_known_step(Sketch.of(evidence)) == last
+def _reaches_every_step(model: EmpiricalModel) -> bool:
+    return model.n_tuples > 0 and last_known_step(model.sketch()) == model.horizon - 1
+
+
+def _with_guessed_steps(design: StageDesign) -> StageDesign:
+    """A design for step 0 that goes on with the best design for equally likely states.
+
+    Before any data, that serves better than uniform play. It needs numbered states.
+    """
+    space, mixture = design.stage.space, design.mixture
+    features = space.features
+    if not features.n_states:
+        return design
+    tables = [tabulate(member, features.shape).copy() for member in mixture.policies]
+    for h in range(1, features.horizon):
+        points, chances = all_points(features, h), tables[0][h].copy()
+        for _ in range(_REWEIGHTINGS_OF_A_GUESS):  # The multiplicative algorithm, in each state.
+            leverage = space.gram(points.second_moment(chances / len(points))).leverage(points)
+            chances *= np.where((chances * leverage).any(axis=1, keepdims=True), leverage, 1)
+            chances /= chances.sum(axis=1, keepdims=True)
+        for table in tables:
+            table[h] = chances
+    return replace(design, mixture=Mixture(tables, mixture.weights))
 
 
 def next_mixture(
@@ -168,6 +178,7 @@ def next_mixture(
     *,
     deployments: int | None = None,
     stationary: bool = False,
+    available: AvailableLike | None = None,
 ) -> Mixture:
     """What `LayerwiseDesign` would deploy for `episodes` in round `step`, given the log so far.
 
@@ -175,33 +186,38 @@ def next_mixture(
     the start distribution for round 0, when `log` is None.
     """
     agent, step = LayerwiseDesign(deployments=deployments), checks.integer("step", step, 0)
-    model = EmpiricalModel(features, None, agent.ridge, start=start, stationary=stationary)
-    evidence = _evidence_from(log, model)
-    model.require_steps(min(step + 1, model.features.horizon))
-    return agent._design(evidence, step, checks.integer("episodes", episodes)).mixture
+    model = EmpiricalModel(features, log, start=start, stationary=stationary, available=available)
+    model.require_steps(min(step + 1, model.horizon))
+    return _named(agent._design(model, step, checks.integer("episodes", episodes)).mixture, model)
 
 
 def plan_from_log(
-    features: Features | ArrayLike, log: Log, reward: RewardLike, stationary: bool = False
-) -> Policy:
+    features: Features | ArrayLike,
+    log: Log,
+    reward: RewardLike,
+    stationary: bool = False,
+    *,
+    available: AvailableLike | None = None,
+) -> BasePolicy:
     """A policy for any reward, from a log alone. For many rewards, keep an `EmpiricalModel`."""
-    return EmpiricalModel(features, log, LayerwiseDesign.ridge, stationary=stationary).plan(reward)
+    model = EmpiricalModel(features, log, stationary=stationary, available=available)
+    return _named(model.plan(reward), model)
 
 
 def certificate_from_log(
-    features: Features | ArrayLike, log: Log, delta: float = 0.05, stationary: bool = False
+    features: Features | ArrayLike,
+    log: Log,
+    delta: float = 0.05,
+    stationary: bool = False,
+    *,
+    available: AvailableLike | None = None,
 ) -> float:
     """The `certificate` of `plan_from_log`: a bound on its worst gap, at level 1 - `delta`."""
-    agent = LayerwiseDesign(delta=delta)
-    evidence = _evidence_from(
-        log, EmpiricalModel(features, None, agent.ridge, stationary=stationary)
-    )
-    return unless_refuted(certify(evidence, delta).bound, evidence)
+    model = EmpiricalModel(features, log, stationary=stationary, available=available)
+    return unless_refuted(certify(model, checked_chance("delta", delta)).bound, model)
 
 
-def _evidence_from(log: Log, model: EmpiricalModel) -> Evidence:
-    """Fit an empty `model` to a user's log, and keep its tuples."""
-    evidence = Evidence(model, None)
-    if log is not None:
-        evidence.add(reward_free_tuples(log, model.features, model.fit.stationary))
-    return evidence
+def _named(policy: Named, model: EmpiricalModel) -> Named:
+    domain = model.domain
+    has_names = domain.state_names or domain.action_names
+    return cast(Named, as_policy(policy, domain)) if has_names else policy

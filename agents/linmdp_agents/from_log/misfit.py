@@ -1,8 +1,10 @@
 """A test of whether a regression's features can express its target.
 
 If they can, residuals have mean 0 at every state and action. If they cannot, the residuals of rows
-that are alike lean the same way.
+that are alike are correlated.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,13 +12,25 @@ from linmdp_envs.arrays import Floats, Ints, States
 from linmdp_envs.transitions import is_indexed
 
 #: The level at which the data are taken to show that the features do not suffice.
-SIGNIFICANT = 0.01
+_SIGNIFICANT = 0.01
 #: Residuals below this share of the largest are rounding errors.
 _ROUNDING = 1e-6
 
 
+class FeatureCheck(NamedTuple):
+    """`p_value` is the chance of so clear a pattern in the residuals if the features suffice."""
+
+    p_value: float
+    remedy = "add features, or stop pooling the steps"
+
+    @property
+    def passed(self) -> bool:
+        """A small log passes with almost any features."""
+        return self.p_value >= _SIGNIFICANT
+
+
 def lack_of_fit(cells: Ints, residuals: Floats, counts: Floats | float = 1.0) -> float:
-    """The chance of so clear a lean if the features suffice.
+    """The chance of so large a correlation if the features suffice.
 
     `residuals` (N, K) are those of K targets, and each row occurred `counts` times.
     """

@@ -1,0 +1,202 @@
+"""The bias of a policy's estimated value that comes from choosing it on the same log.
+
+K-fold cross-fitting measures it: the agent is refitted without each fold of the episodes, and the
+result is evaluated on that fold alone.
+"""
+
+import copy
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from linmdp_agents.from_log.fitting import fingerprint, fitted_by, learnt
+from linmdp_agents.from_log.values import (
+    MOST_LEVERAGE,
+    NO_EPISODES,
+    ROUNDING,
+    Following,
+    Influence,
+    Route,
+    Values,
+    as_linear,
+)
+from linmdp_agents.least_squares import FittedPolicy, Points, StepFunction, StepQ
+from linmdp_agents.least_squares.points import points_of
+from linmdp_agents.loop.interface import Agent
+from linmdp_agents.offline.pevi import PEVI
+from linmdp_envs import Policy
+from linmdp_envs.arrays import Bools, Floats
+from linmdp_envs.available import among
+from linmdp_envs.policies import action_probabilities
+
+#: Five folds cost four fits' time, and two cost one. A log of more rows than this gets two.
+_FOLDS, _MANY_ROWS = 5, 250_000
+#: A policy of unknown origin is compared with PEVI's, from the default to one that shuns risk.
+_PENALTIES = (PEVI.penalty, 0.0, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
+_MOST_COMPARED_ROWS = 20_000
+
+
+class Optimism(NamedTuple):
+    """What to take off the `value` and each end, and the influence function of that correction."""
+
+    value: float = 0.0
+    low: float = 0.0
+    high: float = 0.0
+    by_episode: Floats | float = 0.0
+
+
+class _CrossFit(NamedTuple):
+    """Means over the refits: their estimates on the fold left out, and on the whole log."""
+
+    held_out: float
+    in_sample: float
+    #: The influence function of `held_out`, and how far the refits are from the fit to all.
+    by_episode: Floats
+    distance: float
+
+
+class CrossFitting:
+    """`given` is the policy as the user passed it, which may know its agent."""
+
+    def __init__(self, values: Values, given: object, level: float) -> None:
+        self._values, self._problem, self._level = values, values.problem, level
+        self._agent, self._provenance = fitted_by(given), getattr(given, "provenance", {})
+        self._done: dict[int, _CrossFit | None] = {}
+        problem, rng = self._problem, np.random.default_rng(0)
+        folds = _FOLDS if len(problem.tuples) <= _MANY_ROWS else 2
+        dealt = rng.permutation(problem.units[-1] + 1)[problem.units[problem.rows]] % folds
+        self._folds = [dealt == fold for fold in np.unique(dealt)]
+        # Policies are compared in these rows' states. Pooled rows are dealt out among the steps.
+        rows = problem.tuples[rng.permutation(len(problem.tuples))[:_MOST_COMPARED_ROWS]]
+        if problem.stationary:
+            rows.step = np.arange(len(rows)) % problem.horizon
+        self._compared = list(rows.by_step())
+
+    def optimism(self, policy: Policy, own: Influence) -> Optimism:
+        """The correction to a policy's `own` estimate."""
+        if len(self._folds) < 2:
+            return Optimism()
+        chances = self._chances(policy)
+        distances = [_distance(chances, fitted) for _, fitted in self._candidates]
+        nearest = int(np.argmin(distances))
+        fitted = self._candidates[nearest][1]
+        # A policy that is no nearer to it than chance or the logged actions are owes it nothing.
+        taken = np.concatenate([rows.action for _, rows in self._compared])
+        blind = np.eye(chances.shape[1])[taken], self._chances(None)
+        if distances[nearest] + NO_EPISODES >= min(_distance(x, fitted) for x in blind):
+            return Optimism()
+        if nearest not in self._done:
+            self._done[nearest] = self._cross_fit(*self._candidates[nearest], own.targets)
+        if (found := self._done[nearest]) is None:
+            return Optimism()
+        # Each refit saw at least half of the noise. So the policy has at most twice their bias, and
+        # any further lead over them is real.
+        theirs = max(found.in_sample - found.held_out, 0.0)
+        bias = float(np.clip(own.value - found.held_out, 0, 2 * theirs))
+        if distances[nearest] > found.distance:
+            # It is farther from the agent's policy than the refits are. It may well be independent
+            # of the log, so only the lower end allows for the chance that it is not.
+            return Optimism(low=bias)
+        # The refits saw fewer episodes and are a little worse, so the upper end loses only their
+        # own bias, as in Burman's corrected cross-validation.
+        influence = own.by_episode(self._problem) - found.by_episode
+        return Optimism(bias, bias, min(theirs, bias), influence)
+
+    @cached_property
+    def _candidates(self) -> list[tuple[Agent, Floats]]:
+        """The agents that may have chosen the policy, each with what it makes of this log."""
+        problem, fit, agent = self._problem, self._values.model.fit, self._agent
+        policy = problem.policy
+        if agent and policy and len(policy.members()) == 1:
+            if self._provenance.get("log") != fingerprint(problem):
+                policy = self._refitted(agent, np.ones(len(problem.tuples), np.bool_))
+            return [(agent, self._chances(policy))]
+        return [(PEVI(x), self._chances(fit.sweep(problem.ranges.bounds, -x))) for x in _PENALTIES]
+
+    def _cross_fit(self, agent: Agent, fitted: Floats, centres: Floats) -> _CrossFit | None:
+        """None if every fold gives the same policy, since then noise has decided nothing."""
+        values, problem, folds = self._values, self._problem, self._folds
+        refits = [self._refitted(agent, ~fold) for fold in folds]
+        distance = np.mean([_distance(self._chances(refit), fitted) for refit in refits])
+        if distance <= NO_EPISODES:
+            return None
+        held_out, in_sample, by_episode = [], [], []
+        for fold, refit in zip(folds, refits, strict=True):
+            route = Route(Values(problem.part(fold), MOST_LEVERAGE), refit, checked=False)
+            influence = Influence.of(route, self._held_out_sweep(route, fold, centres), self._level)
+            held_out.append(influence.value)
+            by_episode.append(influence.by_episode(route.values.problem))
+            in_sample.append(values.model.value(values.sweep(Following(refit), centres=centres)))
+        return _CrossFit(np.mean(held_out), np.mean(in_sample), np.mean(by_episode, 0), distance)
+
+    def _held_out_sweep(self, route: Route, fold: Bools, centres: Floats) -> FittedPolicy:
+        """A fold covers less than the log. Where it is silent, the other folds' Q stands in.
+
+        That Q is split into each state's mean and the actions' advantages. Each part is shrunk by
+        its calibration slope on the fold's rows, which is 1 if it is real and 0 if it is noise.
+        """
+        values = route.values
+        if route.leaving.sum() <= NO_EPISODES:
+            return values.sweep(route.backup)
+        others = Values(self._problem.part(~fold))
+        prior = others.sweep(Following(route.backup.policy), centres=centres)
+
+        def parts(points: Points) -> Floats:
+            """(4, n, A): a constant, the mean, the advantage, and the leverage in the others."""
+            q, leverage = prior.q_function(points), others.model.fit.leverage(points.h)(points)
+            mean = np.average(q, 1, 1 / leverage.clip(ROUNDING), keepdims=True)
+            return np.stack(np.broadcast_arrays(1.0, mean, q - mean, leverage))
+
+        def adjust(q: StepQ) -> StepFunction:
+            own, rows = as_linear(q), values.model.steps[q.h].tuples[:_MOST_COMPARED_ROWS]
+            points, taken = (
+                points_of(values.problem.features, q.h, rows.state),
+                (np.arange(len(rows)), rows.action),
+            )
+            *x, leverage = parts(points)[:, *taken]
+            # Rare pairs are the ones that a fold lacks, so each pair counts once, not each row.
+            weights, y = leverage * (leverage <= MOST_LEVERAGE), own(points)[taken]
+            coefficients = _calibrated(np.transpose(x), y, weights)
+
+            def completed(points: Points) -> Floats:
+                fitted, guess = own(points), np.tensordot(coefficients, parts(points)[:3], 1)
+                return fitted + values.supports[q.h](points) * (guess - fitted)
+
+            return completed
+
+        return values.model.fit.sweep(values.unclipped(centres), backup=route.backup, adjust=adjust)
+
+    def _refitted(self, agent: Agent, kept: Bools) -> Policy:
+        return learnt(
+            copy.deepcopy(agent), self._problem.part(kept), self._provenance.get("seed", 0)
+        )
+
+    def _chances(self, policy: Policy | None) -> Floats:
+        """(n, A): in the compared rows. None stands for the uniform policy."""
+        features, parts = self._problem.features, []
+        for h, rows in self._compared:
+            chances = np.full((len(rows), features.n_actions), 1 / features.n_actions)
+            if policy is not None:
+                chances = action_probabilities(policy, h, rows.state, features.n_actions)
+            parts.append(among(chances, features.available and features.available(h, rows.state)))
+        return np.concatenate(parts)
+
+
+def _distance(first: Floats, second: Floats) -> float:
+    """The mean total variation distance."""
+    return float(np.abs(first - second).sum(axis=1).mean() / 2)
+
+
+def _calibrated(x: Floats, y: Floats, weights: Floats) -> Floats:
+    """An intercept and two slopes, by weighted least squares. A slope that is unknown is 1."""
+    coefficients, roots = np.array([0.0, 1.0, 1.0]), np.sqrt(weights)
+    if weights.any():
+        centred = x - np.average(x, 0, weights)
+        changes = np.linalg.lstsq(
+            roots[:, None] * centred, roots * (y - x @ coefficients), ROUNDING
+        )
+        # Clipping to 0 to 1 would bias them, so only wild slopes from few rows are cut.
+        coefficients = (coefficients + changes[0]).clip(-1, 2)
+        coefficients[0] += np.average(y - x @ coefficients, 0, weights)
+    return coefficients
