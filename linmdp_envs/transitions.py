@@ -151,7 +151,8 @@ class Transitions:
         """(N,): the true endings, which hold at any step, unlike those of the `horizon`'s clock."""
         ended: Bools = self.outcome == Outcome.ENDED
         done = self.outcome == Outcome.DONE
-        return ended | (done if horizon is None else done & (self.step != horizon - 1))
+        ended |= done if horizon is None else done & (self.step != horizon - 1)
+        return ended
 
     @property
     def starts(self) -> States:

@@ -23,7 +23,7 @@ from linmdp_bench.jobs.recipes import Arguments, import_paths
 from linmdp_bench.jobs.user_code import BY_VALUE, UserCode, importing_afresh, search_path
 from linmdp_bench.names import require_known, within
 from linmdp_bench.study.schema import AgentBlock, EnvBlock, LogBlock, Run, Variant
-from linmdp_envs.data.fingerprint import Fingerprint
+from linmdp_envs.data.origin import Fingerprint
 from linmdp_envs.environments.wrapping import Env, modelled, suspect_wrappers
 from linmdp_envs.signatures import keyword_only, signature
 

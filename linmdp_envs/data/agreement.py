@@ -11,9 +11,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from linmdp_envs import checks
-from linmdp_envs.arrays import Bools, Floats, Ints
+from linmdp_envs.arrays import Bools, Floats, Ints, at_step
 from linmdp_envs.data.origin import IF_APPROXIMATE
 from linmdp_envs.errors import ArgumentError
+from linmdp_envs.exact.integration import fine_model
+from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.mdp import LinearMDP
 from linmdp_envs.transitions import Place, Transitions, refuse
 
@@ -24,13 +26,15 @@ _PRIOR_COUNTS = (2, 16, 64, 256, 2048)
 #: The shares of tuples that a rival sends to a state picked at random.
 _STRAY_SHARES = (0.02, 0.3)
 #: exp(x - x^2) <= 1 + x wherever x is above minus this.
-LARGEST_STAKE = 0.68
+_LARGEST_STAKE = 0.68
 #: Rewards are taken to fall up to this many spans of the mean rewards from their own mean.
 _NOISE_SPANS = 3
 #: A reward this many times further off than noise is expected to reach is no noise.
 _OUTLIER = 30
 #: A chance this small, relative to the terms that sum to it, is 0 but for rounding.
 _CANCELLED = 1e-13
+#: An integral over n nodes is taken to be off by at most this many deviations over sqrt(n).
+_DEVIATIONS = 4
 _BLOCK_ENTRIES = 2**22
 
 
@@ -52,13 +56,30 @@ def check(
     )
     # Where some next states are missing, the others are no fair sample: endings are never missing.
     whole = ~np.isin(data.step, data.step[~has_next])
-    weigh(
-        list(_against_rewards(data, mdp, reward_noise, place)),
+    pairs = (data.step % len(mdp.mean_rewards) * mdp.n_states + data.state) * mdp.n_actions
+    _weigh(
+        list(_against_rewards(data, mdp, pairs + data.action, reward_noise, place)),
         list(_against_transitions(data[whole], chances[whole], mdp)),
     )
 
 
-def weigh(of_rewards: list[float], of_next_states: list[float]) -> None:
+def check_continuous(data: Transitions, mdp: ContinuousMDP, noise: float, place: Place) -> None:
+    """The same test, with tuples grouped by their step and their likeliest distribution."""
+    phi, known = _features(data, mdp), ~data.terminated
+    groups = data.step * mdp.dim + phi.argmax(axis=1)
+    _weigh(
+        list(_against_rewards(data, mdp, groups, noise, place)),
+        list(_against_next_features(data[known], phi[known], groups[known], mdp)),
+    )
+
+
+def mean_rewards(data: Transitions, mdp: LinearMDP | ContinuousMDP) -> Floats:
+    if isinstance(mdp, LinearMDP):
+        return np.asarray(mdp.reward_table()[data.step, data.state, data.action])
+    return np.asarray((_features(data, mdp) * mdp.theta[data.step]).sum(axis=1))
+
+
+def _weigh(of_rewards: list[float], of_next_states: list[float]) -> None:
     """Refuse a log against which the rivals' mean evidence is too strong."""
     every = [*of_rewards, *of_next_states]
     enough = np.log(max(len(every), 1) / FALSE_ALARM_RATE)
@@ -154,27 +175,44 @@ def _learnt(h: int, data: Transitions, groups: Ints, mdp: LinearMDP) -> Floats:
     )
 
 
+def _features(data: Transitions, mdp: ContinuousMDP) -> Floats:
+    phi = np.empty((len(data), mdp.dim))
+    for h, part in data.by_step():
+        phi[data.step == h] = mdp.feature_map.taken(h, part.state, part.action)
+    return phi
+
+
+def _against_next_features(
+    data: Transitions, phi: Floats, groups: Ints, mdp: ContinuousMDP
+) -> Iterator[float]:
+    """Rivals that bet on the next state's features, averaged over actions, against their means."""
+    if not len(data):
+        return
+    finite, residuals, spread = fine_model(mdp), np.empty_like(phi), np.zeros(mdp.dim)
+    for h, part in data.by_step():
+        by_part = finite.features(h + 1).mean(axis=1).reshape(len(mdp.parts), -1, mdp.dim)
+        expected = phi[data.step == h] @ at_step(mdp.mixing, h) @ by_part.mean(axis=1)
+        residuals[data.step == h] = mdp.feature_map(h + 1, part.next_state).mean(axis=1) - expected
+        spread = np.maximum(spread, by_part.std(axis=1).max(axis=0))
+    slack = _DEVIATIONS * spread / np.sqrt(finite.n_states / len(mdp.parts))
+    for coordinate, error in zip(residuals.T, slack, strict=True):
+        yield from _bets(_LARGEST_STAKE * coordinate, groups, _LARGEST_STAKE * error)
+
+
 def _against_rewards(
-    data: Transitions, mdp: LinearMDP, noise: float, place: Place
+    data: Transitions, mdp: LinearMDP | ContinuousMDP, pairs: Ints, noise: float, place: Place
 ) -> Iterator[float]:
-    means = mdp.reward_table()[data.step, data.state, data.action]
-    pairs = (data.step % len(mdp.mean_rewards) * mdp.n_states + data.state) * mdp.n_actions
-    return against_means(data, means, mdp.mean_rewards, pairs + data.action, noise, place)
+    """Rivals that bet, within groups of tuples, on rewards above or below their means.
 
-
-def against_means(
-    data: Transitions, means: Floats, all_means: Floats, pairs: Ints, noise: float, place: Place
-) -> Iterator[float]:
-    """Rivals that bet, within groups of tuples, on rewards above or below their `means`.
-
-    `all_means` are those of the whole model, and `pairs` is the finest grouping.
+    `pairs` is the finest grouping.
 
     The product of exp(x - x^2) over the stakes x = rate * residual is an e-value if the noise is
-    symmetric, however large, or if no stake can lose more than `LARGEST_STAKE`.
+    symmetric, however large, or if no stake can lose more than `_LARGEST_STAKE`.
     """
     if data.reward is None or not len(data):
         return
-    reward = data.reward
+    reward, means = data.reward, mean_rewards(data, mdp)
+    all_means = mdp.mean_rewards if isinstance(mdp, LinearMDP) else mdp.theta
     residuals = reward - means
     span = float(np.ptp(all_means) or np.abs(all_means).max() or 1)
     # A count, such as a click, can be 1 however small its mean is.
@@ -189,13 +227,13 @@ def against_means(
         ),
         place,
     )
-    stakes = LARGEST_STAKE * residuals / max(reach, np.abs(residuals).max())
+    stakes = _LARGEST_STAKE * residuals / max(reach, np.abs(residuals).max())
     levels = np.floor(4 * (means - means.min()) / (span * (1 + checks.TOLERANCE)))
     for groups in (np.zeros(len(data)), levels, pairs):
-        yield from bets(stakes, groups)
+        yield from _bets(stakes, groups)
 
 
-def bets(stakes: Floats, groups: Floats | Ints, slack: float = 0.0) -> Iterator[float]:
+def _bets(stakes: Floats, groups: Floats | Ints, slack: float = 0.0) -> Iterator[float]:
     """Rivals that bet on each group's sum of `stakes`, whose means are within `slack` of 0."""
     group = np.unique(groups, return_inverse=True)[1]
     gain, cost = np.bincount(group, stakes), np.bincount(group, stakes**2)

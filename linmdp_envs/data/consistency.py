@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,18 +9,16 @@ import gymnasium as gym
 import numpy as np
 
 from linmdp_envs import checks
-from linmdp_envs.arrays import Floats, States, at_step
+from linmdp_envs.arrays import States
 from linmdp_envs.data import agreement, endings
 from linmdp_envs.data.origin import IF_APPROXIMATE
 from linmdp_envs.environments.env import LinearMDPEnv
 from linmdp_envs.environments.wrapping import Env, modelled, transforming_wrappers
 from linmdp_envs.errors import Argument, ArgumentError
-from linmdp_envs.exact.integration import fine_model
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.storage.minari import ARRAY_SPACES
 from linmdp_envs.storage.rows import Rows
 from linmdp_envs.transitions import (
-    Outcome,
     Place,
     Transitions,
     by_index,
@@ -29,9 +26,6 @@ from linmdp_envs.transitions import (
     is_indexed,
     refuse,
 )
-
-#: An integral over n nodes is taken to be off by at most this many deviations over sqrt(n).
-_DEVIATIONS = 4
 
 
 def check_spaces(data: Transitions, env: Env, place: Place = by_index) -> None:
@@ -76,7 +70,11 @@ def conformed(rows: Rows, env: Env, approximate: bool = False, place: Place = by
         return rows
     mdp, numbered = base.mdp, is_indexed(rows.tuples.state)
     if isinstance(mdp, ContinuousMDP):
-        return _in_continuous_model(rows, mdp, base.reward_noise, approximate, place)
+        _check_steps_shown(rows, place)
+        rows = endings.in_model(rows, mdp, approximate, place)
+        if not approximate:
+            agreement.check_continuous(rows.tuples, mdp, base.reward_noise, place)
+        return rows
     rows.tuples.check(mdp.horizon, mdp.n_states if numbered else None, mdp.n_actions, place)
     changes = mdp.dynamics.distinct_steps > 1 or len(mdp.mean_rewards) > 1
     if rows.stationary and changes and not approximate:
@@ -106,10 +104,7 @@ def is_unaltered(data: Transitions, env: Env) -> bool:
         return False
     if data.reward is None or base.reward_noise or base.sensor:
         return True
-    if isinstance(base.mdp, ContinuousMDP):
-        means = _mean_rewards(data, base.mdp)
-    else:
-        means = base.mdp.reward_table()[data.step, data.state, data.action]
+    means = agreement.mean_rewards(data, base.mdp)
     return np.allclose(data.reward, means, rtol=checks.TOLERANCE, atol=0)
 
 
@@ -163,67 +158,13 @@ def _with_steps_shown(rows: Rows, mdp: ContinuousMDP) -> Rows:
     return replace(rows, tuples=data, observation=None, next_observation=None)
 
 
-def _in_continuous_model(
-    rows: Rows, mdp: ContinuousMDP, reward_noise: float, approximate: bool, place: Place
-) -> Rows:
-    """The same rows, ended as the model's own environment would end them."""
-    data, lacking = rows.tuples, rows.tuples.lacks_next
+def _check_steps_shown(rows: Rows, place: Place) -> None:
     if rows.stationary:
         raise ValueError("the log has no steps, which a log of a continuous model needs")
+    step, shown = rows.tuples.step, rows.tuples.state[:, -1]
     refuse(
-        data.state[:, -1] != data.step,
+        shown != step,
         "state",
-        lambda row: (
-            f"its last entry must be the step, {data.step[row]}, but is {data.state[row, -1]:g}"
-        ),
+        lambda row: f"its last entry must be the step, {step[row]}, but is {shown[row]:g}",
         place,
     )
-    final = data.step == mdp.horizon - 1
-    ended = (data.outcome == Outcome.ENDED) & ~final
-    if not approximate:
-        refuse(
-            ended,
-            "terminated",
-            lambda row: (f"episodes of this model last all {mdp.horizon} steps", IF_APPROXIMATE),
-            place,
-        )
-        phi = _features(data, mdp)
-        # Tuples are grouped by their step and their likeliest distribution.
-        groups = data.step * mdp.dim + phi.argmax(axis=1)
-        means, known = _mean_rewards(data, mdp), ~lacking & ~final
-        agreement.weigh(
-            list(agreement.against_means(data, means, mdp.theta, groups, reward_noise, place)),
-            list(_against_transitions(data[known], phi[known], groups[known], mdp)),
-        )
-    outcome = np.where(ended, Outcome.ENDED, Outcome.TIMED_OUT * (final | lacking))
-    return rows.with_tuples(outcome=outcome)
-
-
-def _mean_rewards(data: Transitions, mdp: ContinuousMDP) -> Floats:
-    means: Floats = (_features(data, mdp) * mdp.theta[data.step]).sum(axis=1)
-    return means
-
-
-def _features(data: Transitions, mdp: ContinuousMDP) -> Floats:
-    phi = np.empty((len(data), mdp.dim))
-    for h, part in data.by_step():
-        phi[data.step == h] = mdp.feature_map.taken(h, part.state, part.action)
-    return phi
-
-
-def _against_transitions(
-    data: Transitions, phi: Floats, groups: States, mdp: ContinuousMDP
-) -> Iterator[float]:
-    """Rivals that bet on the next state's features, averaged over actions, against their means."""
-    if not len(data):
-        return
-    finite, residuals, spread = fine_model(mdp), np.empty_like(phi), np.zeros(mdp.dim)
-    for h, part in data.by_step():
-        by_part = finite.features(h + 1).mean(axis=1).reshape(len(mdp.parts), -1, mdp.dim)
-        expected = phi[data.step == h] @ at_step(mdp.mixing, h) @ by_part.mean(axis=1)
-        residuals[data.step == h] = mdp.feature_map(h + 1, part.next_state).mean(axis=1) - expected
-        spread = np.maximum(spread, by_part.std(axis=1).max(axis=0))
-    slack = _DEVIATIONS * spread / np.sqrt(finite.n_states / len(mdp.parts))
-    stake = agreement.LARGEST_STAKE
-    for coordinate, error in zip(residuals.T, slack, strict=True):
-        yield from agreement.bets(stake * coordinate, groups, stake * error)

@@ -37,9 +37,6 @@ from linmdp_envs.transitions import Outcome, Place, PlainRows, Transitions, by_i
 if TYPE_CHECKING:
     import pandas as pd
 
-#: A notebook shows the first rows of a log that is shorter than this, and so quick to tabulate.
-_LONG = 200_000
-
 
 class Dataset(Immutable):
     """N tuples in read-only columns. Whatever is not known about them is None.
@@ -64,7 +61,9 @@ class Dataset(Immutable):
         mdp: LinearMDP | ContinuousMDP | None = None,
     ) -> None:
         known = provenance or Provenance()
-        self._rows = rows = _locked(endings.decided(well_formed(rows), mdp and mdp.horizon))
+        self._rows = rows = _locked(
+            endings.decided(well_formed(rows), mdp.horizon if mdp else None)
+        )
         data = rows.tuples
         self.step, self.action, self.reward = data.step, data.action, data.reward
         self.state, self.next_state = data.state, data.next_state
@@ -91,7 +90,9 @@ class Dataset(Immutable):
         """A copy of tuples of unknown origin, checked against `env` if one is given."""
         if not isinstance(transitions, Transitions):
             raise ValueError(f"transitions must be Transitions, got {type(transitions).__name__}")
-        rows = Rows(copy.deepcopy(transitions), stationary=checks.flag("stationary", stationary))
+        is_plain = isinstance(transitions, PlainRows) and not transitions.step.any()
+        stationary = checks.flag("stationary", stationary) or is_plain
+        rows = Rows(copy.deepcopy(transitions), stationary=stationary)
         return cls.adopted(rows, env, Provenance())
 
     @classmethod
@@ -163,10 +164,9 @@ class Dataset(Immutable):
             "environment": self.origin or "unknown",
             "behaviour": self.behaviour or "unknown",
         }
-        head = (
-            self.to_frame().head(5).to_html(index=False, max_cols=12) if len(self) < _LONG else ""
-        )
-        return html_table("Dataset", facts) + head
+        head = Dataset(self._rows.with_tuples(weight=None)[np.arange(min(len(self), 5))])
+        shown = head.to_frame().drop(columns="linmdp_numbering", errors="ignore")
+        return html_table("Dataset", facts) + shown.to_html(index=False, max_cols=12)
 
     @property
     def has_next(self) -> Bools:
@@ -354,11 +354,7 @@ class Dataset(Immutable):
         `terminated` and `truncated` mean what they do in Gymnasium: a clock's ending is truncated
         and not terminated.
         """
-        from linmdp_envs.storage.tables.logs import to_frame
-
-        self._check_unweighted()
-        rows = self._as_flagged() if self._rows.one_flag or self.model_shape else self._rows
-        return to_frame(rows, one_flag=rows is not self._rows)
+        return self._frame(as_text=False)
 
     def save(self, path: PathLike, *, compress: bool = False) -> None:
         """Write an .npz file, which keeps everything, or a .csv or .csv.gz file of the rows."""
@@ -368,7 +364,7 @@ class Dataset(Immutable):
         elif name.lower().endswith(".csv.gz" if compress else (".csv", ".csv.gz")):
             from linmdp_envs.storage.tables import csv_files
 
-            csv_files.write(self.to_frame(), Path(path))
+            csv_files.write(self._frame(as_text=True), Path(path))
         else:
             allowed = ".npz or .csv.gz to be compressed" if compress else ".npz or .csv or .csv.gz"
             raise ValueError(f"path must end in {allowed}, got {name!r}")
@@ -395,6 +391,13 @@ class Dataset(Immutable):
         rows = data._as_flagged() if data.model_shape else data._rows
         facts = {"algorithm_name": data.behaviour or "unknown", "description": repr(data)}
         return minari.write(rows, dataset_id, *_as_recorded(env, data.origin), facts, max_episodes)
+
+    def _frame(self, as_text: bool) -> "pd.DataFrame":
+        from linmdp_envs.storage.tables.logs import to_frame
+
+        self._check_unweighted()
+        rows = self._as_flagged() if self._rows.one_flag or self.model_shape else self._rows
+        return to_frame(rows, one_flag=rows is not self._rows, as_text=as_text)
 
     def _check_unweighted(self) -> None:
         if self._rows.tuples.weight is not None:

@@ -5,6 +5,7 @@ rest of them in its last state, which is absorbing.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -129,7 +130,7 @@ def absorbing_state(mdp: LinearMDP) -> int | None:
     )
 
 
-def in_model(rows: Rows, mdp: LinearMDP, approximate: bool, place: Place) -> Rows:
+def in_model(rows: Rows, mdp: Any, approximate: bool, place: Place) -> Rows:
     """The same rows, with their endings as the model's own environment would log them."""
     data, lacking = rows.tuples, rows.tuples.lacks_next
     final = (data.step == mdp.horizon - 1) & (not rows.stationary)
@@ -213,7 +214,7 @@ def _stays(mdp: LinearMDP, states: Ints) -> Bools:
     return stays[which]
 
 
-def _check_early_endings(data: Transitions, early: Bools, mdp: LinearMDP, place: Place) -> None:
+def _check_early_endings(data: Transitions, early: Bools, mdp: Any, place: Place) -> None:
     """An episode may end before the horizon only where nothing more can be earned."""
     if is_indexed(data.state) and early.any():
         still_pays = solve(mdp, np.abs(mdp.reward_table())).q.max(axis=2) > 0

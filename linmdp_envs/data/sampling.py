@@ -13,7 +13,7 @@ from linmdp_envs.exact.integration import Occupancy
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.mdp import LinearMDP
 from linmdp_envs.policies import action_probabilities, members, tabulate
-from linmdp_envs.transitions import Transitions
+from linmdp_envs.transitions import Outcome, Transitions
 
 
 def stream(seed: int, purpose: str = "log") -> RandomState:
@@ -41,8 +41,8 @@ def _of_step(mdp: Model, nu: Any, h: int, size: int, random: RandomState) -> Tra
         return _play(mdp, nu, h, size, random)[-1][0]
     here, actions = np.divmod(_draw(nu[h].ravel(), size, random), mdp.n_actions)
     there, paid = mdp.simulator.step(h, here, actions, random.random_sample(size))
-    ends = np.full(size, h == mdp.horizon - 1)
-    return Transitions(np.full(size, h), here, actions, paid, there, ends)
+    outcome = np.full(size, Outcome.TIMED_OUT * (h == mdp.horizon - 1))
+    return Transitions(np.full(size, h), here, actions, paid, there, outcome=outcome)
 
 
 def _episodes(
@@ -76,8 +76,8 @@ def _play(
         there, paid = simulator.step(
             h, here, actions, random.random_sample((size, simulator.width))
         )
-        ends = np.full(size, h == mdp.horizon - 1)
-        tuples = Transitions(np.full(size, h), here, actions, paid, there, ends)
+        outcome = np.full(size, Outcome.TIMED_OUT * (h == mdp.horizon - 1))
+        tuples = Transitions(np.full(size, h), here, actions, paid, there, outcome=outcome)
         steps.append((tuples, chances[np.arange(size), actions]))
         here = there
     return steps
@@ -104,6 +104,6 @@ def _draw(chances: Floats, size: int, random: RandomState) -> Ints:
     """(size,): indices drawn from one distribution, or one from each row of `chances`."""
     sums, uniforms = chances.cumsum(axis=-1), random.random_sample(size)
     if chances.ndim == 1:
-        return (sums / sums[-1]).searchsorted(uniforms, side="right")
+        return np.searchsorted(sums / sums[-1], uniforms, side="right")
     indices: Ints = (sums <= uniforms[:, None] * sums[:, -1:]).sum(axis=1)
     return indices

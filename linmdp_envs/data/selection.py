@@ -9,7 +9,7 @@ from numpy.random import RandomState
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Ints
-from linmdp_envs.data.behaviours import Nu, mixed
+from linmdp_envs.data.behaviours import mixed
 from linmdp_envs.data.origin import Origin
 from linmdp_envs.storage import episodes
 from linmdp_envs.storage.rows import EXTRA_COLUMNS, Names, Rows
@@ -90,7 +90,7 @@ def joint_rows(parts: Sequence[Rows]) -> Rows:
     )
 
 
-def joint_nu(nus: Sequence[Any], steps: Sequence[Ints]) -> Nu | None:
+def joint_nu(nus: Sequence[Any], steps: Sequence[Ints]) -> Any:
     """Each log's nu, weighed at each step by its share of the tuples."""
     if any(nu is None for nu in nus):
         return None

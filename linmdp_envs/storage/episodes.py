@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from linmdp_envs.arrays import Bools, Ints
+from linmdp_envs.arrays import Bools, Floats, Ints
 from linmdp_envs.transitions import Outcome, Outcomes, Transitions
 
 
@@ -14,7 +14,8 @@ def moved(data: Transitions) -> Bools:
 
 def starts(data: Transitions) -> Bools:
     """(N,): whether a row does not go on from where the row before it left off."""
-    return moved(data) | (np.diff(data.step, prepend=0) != 1) | np.roll(data.terminated, 1)
+    skips: Bools = np.diff(data.step, prepend=0) != 1
+    return moved(data) | skips | np.roll(data.terminated, 1)
 
 
 def numbered(first_rows: Bools) -> Ints:
@@ -34,6 +35,14 @@ def renumbered(labels: Ints) -> Ints:
 def last_rows(labels: Ints) -> Bools:
     """(N,): whether a row is the last of its episode."""
     return np.roll(changes(labels), -1)
+
+
+def in_order(labels: Ints, values: Ints | Floats) -> Ints:
+    """The rows by episode, and within each by value. Most tables are in that order already."""
+    ahead = np.diff(labels)
+    if ((ahead > 0) | ((ahead == 0) & (np.diff(values) >= 0))).all():
+        return np.arange(len(labels))
+    return np.lexsort((values, labels))
 
 
 def positions(labels: Ints) -> Ints:

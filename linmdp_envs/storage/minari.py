@@ -4,7 +4,7 @@ import json
 import re
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -156,9 +156,9 @@ def _rows(dataset: Any, labels: dict[str, Any]) -> Rows:
         data,
         episode=None if len(runs) == len(data) else episode,
         propensity=np.concatenate([x[1:] for x in chances]) if has_chances else None,
-        **labels | {"one_flag": False},
+        **labels,
     )
-    return rows.in_actions(dataset.action_space, data.action)
+    return replace(rows, one_flag=False).in_actions(dataset.action_space, data.action)
 
 
 def _tuples(episode: Any, space: gym.Space[Any]) -> Transitions:
@@ -191,7 +191,8 @@ def _buffers(rows: Rows, first_rows: Bools, env: Any, shows_steps: bool) -> Iter
             seen = np.column_stack([steps, seen])
         elif not isinstance(space, ARRAY_SPACES):
             each = [gym.spaces.unflatten(space, state) for state in seen]
-            seen = concatenate(space, each, create_empty_array(space, len(each)))
+            batch: Any = create_empty_array(space, len(each))
+            seen = concatenate(space, each, batch)
         ended = run.ended(None)
         yield _library().data_collector.EpisodeBuffer(
             observations=seen,

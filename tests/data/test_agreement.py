@@ -45,7 +45,7 @@ def test_evidence_against_true_skewed_rewards_has_a_mean_of_at_most_1():
     means = mdp.rewards(0)[0, action]
     for clicks in map(np.array, product([0.0, 1.0], repeat=6)):
         data = le.Transitions(zeros, zeros, action, clicks, zeros, zeros == 0)
-        evidence = [*agreement._against_rewards(data, mdp, 0, str)]
+        evidence = [*agreement._against_rewards(data, mdp, action, 0, str)]
         mean += np.where(clicks, means, 1 - means).prod() * np.exp(evidence)
     assert 0.9 < mean.max() <= 1
 

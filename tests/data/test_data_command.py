@@ -70,3 +70,16 @@ def test_a_files_own_headings(command, tmp_path):
     command(f"convert crm.csv log.npz {options} --column terminated=done --action-names mail,call")
     data = le.load_dataset("log.npz")
     assert data.state.tolist() == [[1, 2], [3, 4]] and data.action.tolist() == [0, 1]
+
+
+def test_stops_are_shown_and_settled(command, tmp_path):
+    (tmp_path / "crm.csv").write_text("episode,state,action\na,0,0\na,1,0\nb,0,0\n")
+    assert "0 ended, 0 cut off, 2 unknown" in command("info crm.csv")
+    command("convert crm.csv log.npz --stops censored")
+    assert "0 ended, 2 cut off, 0 unknown" in command("info log.npz")
+
+
+def test_remedies_are_options_and_a_files_text_is_left_alone(command, tmp_path):
+    (tmp_path / "first_step=1.csv").write_text("step,state,action,next_state\n1,0,0,0\n")
+    with pytest.raises(ValueError, match=r"first_step=1\.csv: .* pass --first-step 1 if"):
+        command("info first_step=1.csv")

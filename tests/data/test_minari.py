@@ -245,3 +245,28 @@ def test_names_and_stationarity_travel(load, assert_same):
     back = le.load_dataset("minari:named-v0", env)
     assert_same(data, back)
     assert back.stationary and back.action_names == tuple(names)
+
+
+@pytest.mark.parametrize(("start", "names"), [(0, None), (-1, ("-1", "0", "1", "2"))])
+def test_the_declared_actions_are_kept(tmp_path, start, names):
+    env = gym.Env()
+    env.observation_space = gym.spaces.Discrete(2)
+    env.action_space = gym.spaces.Discrete(4, start=start)
+    zeros = np.zeros(2, np.int64)
+    tuples = le.Transitions(zeros, zeros, start + np.arange(2), 1.0 * zeros, zeros, zeros == 0)
+    le.Dataset.from_transitions(tuples).to_minari("few-v0", env)
+    assert [run.actions[0] for run in minari.load_dataset("few-v0")] == [start, start + 1]
+    le.load_dataset("minari:few-v0").save(tmp_path / "log.npz")
+    log = le.load_dataset(tmp_path / "log.npz")
+    assert (log.n_actions, log.action_names, log.action.tolist()) == (4, names, [0, 1])
+    assert log.join(log).n_actions == 4
+    assert le.load_dataset("minari:few-v0", action_names=list("abcd")).action_names == tuple("abcd")
+
+
+def test_combined_datasets_keep_propensities_only_if_all_have_them(env):
+    first = le.generate_dataset(env, "uniform", 2, mode="trajectories")
+    first.to_minari("a-v0")
+    le.Dataset.from_frame(first.to_frame().drop(columns="propensity")).to_minari("b-v0", env)
+    minari.combine_datasets([minari.load_dataset(x) for x in ("a-v0", "b-v0")], "c-v0")
+    both = le.load_dataset("minari:c-v0")
+    assert len(both) == 2 * len(first) and both.propensity is None

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import linmdp_agents as la
 import linmdp_envs as le
 
 CRM = """\
@@ -283,3 +284,154 @@ def test_names_that_differ_by_a_spreadsheets_apostrophe_are_never_merged(tmp_pat
     frame.to_csv(path, index=False)
     with pytest.raises(ValueError, match="=a both with an apostrophe in front and without"):
         le.load_dataset(path)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["2023-12-31", "2024-01-09", "2024-02-01"],
+        ["2024-01-01T09:00:00+02:00", "2024-01-01T08:00:00.5Z", "2024-01-01T09:00:00Z"],
+        ["31/12/2023", "09/01/2024", "01/02/2024"],
+        ["Dec 31, 2023", "Jan 9, 2024", "Feb 1, 2024"],
+        ["2023-Q4", "2024-Q1", "2024-Q2"],
+        ["visit 2", "visit 9", "visit 10"],
+        pd.to_datetime(["2023-12-31", "2024-01-09", "2024-02-01"]),
+        pd.period_range("2023-12", periods=3, freq="M"),
+        pd.to_timedelta([0, 9, 30], "D"),
+        pd.Categorical.from_codes([0, 1, 2], ["start", "middle", "end"], ordered=True),
+        [2019, 2020, 2021],
+        [0, 4, 8],
+        [0.5, 0.75, 3],
+        [2**60, 2**60 + 1, 2**60 + 2],
+    ],
+)
+def test_the_step_may_be_any_column_that_sorts(times):
+    frame = pd.DataFrame({"episode": 7, "when": times, "state": [0, 1, 2], "action": 0})
+    log = le.Dataset.from_frame(frame.iloc[[2, 0, 1]], columns={"step": "when"})
+    assert log.state.tolist() == log.step.tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match="column 'when'.* is its episode's step in row 1 too"):
+        le.Dataset.from_frame(frame.iloc[[0, 1, 2, 1]], columns={"step": "when"})
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        (["01/02/2024", "02/01/2024"], "day first or the month"),
+        (["Jan", "Feb"], "no known order"),
+        (["Q4 2023", "Q1 2024"], "no known order"),
+        (["2024-01-01", None], "missing"),
+    ],
+)
+def test_an_order_is_never_guessed(times, message):
+    frame = pd.DataFrame({"episode": 7, "step": times, "state": 0, "action": 0})
+    with pytest.raises(ValueError, match=message):
+        le.Dataset.from_frame(frame)
+
+
+def test_dates_out_of_order_can_be_sorted_or_overruled(read):
+    text = "episode,sent,state,action\n1,2024-02-01,0,0\n1,2024-01-01,1,0\n"
+    assert read(text, columns={"step": "sent"}).state.tolist() == [1, 0]
+    assert read(text, columns={"step": None}).state.tolist() == [0, 1]
+
+
+def test_a_skipped_visit_censors_the_row_before_it(read):
+    log = read("episode,step,state,action\na,0,0,0\na,1,1,0\na,3,0,0\n")
+    assert log.censored.tolist() == [0, 1, 0] and log.for_agent().step.tolist() == [0, 3]
+
+
+def test_one_decision_per_row(read):
+    log = read("state,action,reward\n0,1,2\n1,0,3\n", columns={"episode": None})
+    assert log.episode.tolist() == [0, 1] and log.for_agent(horizon=1).reward.tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("cell", [list, tuple, np.array, lambda x: list(np.array(x))])
+def test_vectors_in_one_cell_are_vectors(load, cell):
+    states = [[0.5, -1.0], [2.0, 0.25]]
+    cells = {"state": list(map(cell, states)), "next_state": [cell(states[1]), None]}
+    frame = pd.DataFrame({"episode": 0, "action": 0, **cells})
+    for log in (le.Dataset.from_frame(frame), load(frame.to_csv(index=False))):
+        assert log.state.tolist() == states and log.state_names is log.state_columns is None
+        assert log.has_next.tolist() == [True, False]
+    with pytest.raises(ValueError, match="row 1, .*no vector of 2 numbers"):
+        le.Dataset.from_frame(frame.assign(state=[cell(states[0]), cell([1.0])]))
+
+
+@pytest.mark.parametrize(
+    "names", [["(0, 1)", "(1, 1)"], ["(0.5, 1.0]", "(1.0, 2.0]"], ["[a]", "[b]"]]
+)
+def test_labels_in_brackets_stay_names(names):
+    frame = pd.DataFrame({"episode": 0, "state": names, "action": 0})
+    assert le.Dataset.from_frame(frame).state_names == tuple(names)
+
+
+def test_a_vector_keeps_its_headings(tmp_path):
+    frame = pd.DataFrame({"episode": 0, "age": [30.0, 31], "=kg": [70.0, 72], "action": 0})
+    log, swapped = (
+        le.Dataset.from_frame(frame, columns={"state": x}) for x in (["age", "=kg"], ["=kg", "age"])
+    )
+    both = log.join(swapped)
+    assert both.state.tolist() == [[30, 70], [31, 72]] * 2
+    assert list(both.to_frame())[2:4] == ["age", "=kg"]
+    for name in ("log.npz", "log.csv"):
+        both.save(tmp_path / name)
+        back = le.load_dataset(tmp_path / name)
+        assert back.state_columns == ("age", "=kg") and back.state.tolist() == both.state.tolist()
+    assert ",=kg" not in (tmp_path / "log.csv").read_text()
+    with pytest.raises(ValueError, match="have the columns"):
+        log.join(le.Dataset.from_frame(frame.assign(x=1), columns={"state": ["age", "x"]}))
+
+
+@pytest.mark.parametrize(("start", "codes"), [(-1, [-1.0, 1.0]), (-1, [0, 1]), (1, [1, 3])])
+def test_actions_need_not_count_from_0(load, start, codes):
+    class Dose(gym.Env):
+        observation_space, action_space = (
+            gym.spaces.Discrete(1),
+            gym.spaces.Discrete(3, start=start),
+        )
+
+        def reset(self, *, seed=None, options=None):
+            return 0, {}
+
+        def step(self, action):
+            return 0, float(action == codes[0]), True, False, {}
+
+    frame = pd.DataFrame({"episode": [0, 1], "state": 0, "action": codes, "reward": [1, 0]})
+    log = le.Dataset.from_frame(frame)
+    assert log.action_names == (("-1", "1") if min(codes) < 0 else None)
+    played = la.run(la.FQI(), Dose(), offline=log, horizon=1, evaluation_episodes=2)
+    assert played.value == 1
+    there = log.on(Dose())
+    for back in (there, load(there.to_frame().to_csv(), Dose()), load(frame.to_csv(), Dose())):
+        assert back.action.tolist() == [x - start for x in codes]
+        assert back.action_names == tuple(str(start + x) for x in range(3))
+    explored = la.run(la.UniformExplorer(), Dose(), 20, horizon=1, evaluation_episodes=2).data
+    again = load(explored.to_frame().to_csv(), Dose())
+    assert again.action.tolist() == explored.action.tolist()
+
+
+def test_names_match_numbers_however_they_are_written(read):
+    log = read("episode,state,action\n0,0,1.0\n0,0,-1.0\n", action_names=[1, -1])
+    assert log.action.tolist() == [0, 1]
+
+
+def test_a_gzipped_file_holds_its_own_name(tmp_path, load):
+    load(STEPS).save(tmp_path / "log.csv.gz")
+    assert (tmp_path / "log.csv.gz").read_bytes()[10:18] == b"log.csv\0"
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"state_names": ["warm", "new"], "action_names": ["mail", "never", "call"]},
+        {"state_names": ["7", "3"], "action_names": ["NA", "1", "0"]},
+        {},
+    ],
+)
+def test_tables_keep_the_order_of_names_and_actions_never_taken(tmp_path, names):
+    env = gym.Env()
+    env.observation_space, env.action_space = gym.spaces.Discrete(2), gym.spaces.Discrete(3)
+    frame = pd.DataFrame({"episode": 0, "state": [0, 1], "action": [0, 2]})
+    (log := le.Dataset.from_frame(frame, env, **names)).save(tmp_path / "log.csv")
+    for back in (le.load_dataset(tmp_path / "log.csv"), le.Dataset.from_frame(log.to_frame())):
+        assert (back.state_names, back.action_names) == (log.state_names, log.action_names)
+        assert (back.state.tolist(), back.action.tolist(), back.n_actions) == ([0, 1], [0, 2], 3)

@@ -45,9 +45,13 @@ def reward_free_tuples(log: Dataset | Transitions, features: Features, pooled: b
     """What `run` would show a reward-free agent of a log, where there is no environment."""
     if not isinstance(log, Dataset | Transitions):
         raise ValueError(f"log must be a dataset, as from load_dataset, got {log!r}")
+    if isinstance(log, Transitions) and (
+        log.has_next is not None or Outcome.UNKNOWN in log.outcome
+    ):
+        log = Dataset.from_transitions(log)  # These are a log's own rows, and not yet a learner's.
     horizon = features.horizon
     tuples = log.for_agent(horizon=horizon, pooled=pooled) if isinstance(log, Dataset) else log
-    tuples.check(horizon, getattr(features, "n_states", None), features.n_actions)
+    tuples.check(horizon, features.n_states, features.n_actions)
     if isinstance(log, Transitions):
         return log
     checked = Log(tuples, horizon, log.stationary, absorbing=log.model_shape is not None)

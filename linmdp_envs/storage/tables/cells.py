@@ -1,6 +1,7 @@
 """The values in one column of a table: numbers, flags, names, times and vectors."""
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -110,9 +111,10 @@ class Column:
         """A number for each label, in their order of appearance."""
         self.refuse(self.missing, "stands for a missing value")
         codes, texts = self.distinct
-        return pd.factorize(np.array(texts, object))[0][codes].astype(np.int64)
+        labels = [unicodedata.normalize("NFC", text) for text in texts]
+        return pd.factorize(np.array(labels, object))[0][codes].astype(np.int64)
 
-    def dates(self) -> list[Floats]:
+    def dates(self) -> list[NDArray[Any]]:
         """Each way to read the cells as dates. 01/02/2024 has two, and most columns have none."""
         if self.cells.dtype.kind in "mM":
             return [self.cells.rank(method="dense").to_numpy(np.float64)]
@@ -151,7 +153,9 @@ class Column:
         return (self.cells.notna() & ~self.cells.isin(MISSING)).to_numpy(np.bool_)
 
     def _first_text(self) -> str:
-        return self.text(0) if self.text(0) not in MISSING else self.text(self._filled.argmax())
+        return (
+            self.text(0) if self.text(0) not in MISSING else self.text(int(self._filled.argmax()))
+        )
 
 
 def float_or_nan(text: str) -> float:

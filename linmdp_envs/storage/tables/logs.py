@@ -1,5 +1,6 @@
 """From a table to the rows of a log, and back."""
 
+import json
 import unicodedata
 import warnings
 from collections.abc import Sequence
@@ -13,7 +14,8 @@ from numpy.typing import NDArray
 from linmdp_envs.arrays import Bools, Ints, States
 from linmdp_envs.errors import Argument, ArgumentError
 from linmdp_envs.storage import episodes
-from linmdp_envs.storage.rows import Names, Rows, checked_names, well_formed
+from linmdp_envs.storage.archive import parsed
+from linmdp_envs.storage.rows import Labels, Names, Rows, checked_names
 from linmdp_envs.storage.tables.cells import MISSING, Column, float_or_nan, natural
 from linmdp_envs.storage.tables.order import IF_INDEPENDENT, episodes_and_steps
 from linmdp_envs.storage.tables.table import OF_A_LOG, Table, key
@@ -26,6 +28,9 @@ _SYNONYMS = {
 }
 #: What the column `terminated` says of a row whose outcome is unknown.
 _UNKNOWN = "unknown"
+#: Where the rows alone would be numbered otherwise, one cell of this column holds these labels.
+_NUMBERING = "linmdp_numbering"
+_LABELS = ("state_names", "action_names", "n_actions", "numbering_is_arbitrary")
 
 
 def read(
@@ -42,11 +47,19 @@ def read(
         for column in table.unused if table.lacks(name) else ():
             if key(column.heading) in _SYNONYMS[name]:
                 raise table.question(name, column)
-    rows = _as_written(
-        table,
-        None if state_names is None else checked_names("state_names", state_names),
-        None if action_names is None else checked_names("action_names", action_names),
+    saved = _saved_numbering(table)
+    if state_names is not None:
+        saved = replace(saved, state_names=checked_names("state_names", state_names))
+    if action_names is not None:
+        saved = replace(saved, action_names=checked_names("action_names", action_names))
+    rows = _as_written(table, saved.state_names, saved.action_names)
+    if action_names is None:
+        rows = replace(rows, n_actions=saved.n_actions)
+    unlisted = (rows.state_names and state_names is None) or (
+        rows.action_names and action_names is None
     )
+    if unlisted and saved.numbering_is_arbitrary:
+        rows = replace(rows, numbering_is_arbitrary=True)
     ended, cut, unknown = _flags_in(table)
     episode, step = episodes_and_steps(table, ended | cut, first_step)
     rows = replace(rows, episode=episode, stationary=episode is None and "step" not in table)
@@ -56,8 +69,8 @@ def read(
         outcome = Outcome.DONE * ended
     rows = rows.with_tuples(step=step, outcome=np.where(unknown, Outcome.UNKNOWN, outcome))
     if episode is not None:
-        order = np.lexsort((step, episode))
-        table = table.part(order)
+        order = episodes.in_order(episode, step)
+        table = replace(table, frame=table.frame.iloc[order, :0])  # Only its index is still needed.
         rows = _as_episodes(rows[order], table, episode[order], cut[order])
     else:
         lost = rows.tuples.lacks_next & ~(ended | cut | unknown)
@@ -69,10 +82,10 @@ def read(
                 "at any step, pass columns={'step': None}",
                 stacklevel=3,
             )
-    return well_formed(rows, table.place), table.place
+    return rows, table.place
 
 
-def to_frame(rows: Rows, one_flag: bool) -> pd.DataFrame:
+def to_frame(rows: Rows, one_flag: bool, as_text: bool) -> pd.DataFrame:
     """The frame that `read` takes back. With `one_flag` it has no column `truncated`."""
     data = rows.tuples
     arrays: dict[str, Any] = {
@@ -109,7 +122,38 @@ def to_frame(rows: Rows, one_flag: bool) -> pd.DataFrame:
                 cells = cells.astype("Int64") if cells.dtype == np.int64 else cells
                 cells = cells.where(data.has_next)
             columns[heading] = cells
+    if len(rows) and not _shows_numbering(rows, as_text):
+        numbering = json.dumps({name: getattr(rows, name) for name in _LABELS})
+        columns[_NUMBERING] = pd.Series({len(rows) - 1: numbering})
     return pd.DataFrame(columns)
+
+
+def _shows_numbering(rows: Rows, as_text: bool) -> bool:
+    """Whether the rows alone give the same states and actions. Text has lost its categories."""
+    data = rows.tuples
+    for names, columns in (
+        (rows.state_names, (data.state, data.next_state)),
+        (rows.action_names, (data.action,)),
+    ):
+        if names:
+            found = [names[at] for at in np.unique(columns) if names[at] not in MISSING]
+            are_numbers = not np.isnan([float_or_nan(name) for name in found]).any()
+            if are_numbers or (as_text and tuple(sorted(found, key=natural)) != names):
+                return False
+    return (
+        bool(rows.action_names)
+        or not rows.n_actions
+        or rows.n_actions == len(pd.unique(data.action))
+    )
+
+
+def _saved_numbering(table: Table) -> Labels:
+    cells = {
+        x for column in table.unused if column.heading == _NUMBERING for x in column.distinct[1]
+    }
+    if len(cells := cells - set(MISSING)) > 1:
+        raise ValueError(f"the cells of {_NUMBERING!r} differ: drop that column, or use `join`")
+    return parsed(Labels, json.loads(cells.pop())) if cells else Labels()
 
 
 def _flag_columns(rows: Rows, one_flag: bool) -> dict[str, Any]:

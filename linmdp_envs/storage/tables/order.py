@@ -1,9 +1,11 @@
 """The episodes of a table, and the order of the rows within each."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Ints
@@ -57,7 +59,7 @@ def _steps(table: Table, episode: Ints | None, first: int | None) -> Ints:
     column = table["step"]
     if episode is not None and first is None and not _are_step_numbers(table, episode):
         return _steps_by_order(column, episode)
-    if episode is None and (column.dates() or np.isnan(column.floats[0])):
+    if episode is None and (np.isnan(column.floats).all() or column.dates()):
         ask = Argument("columns", {"episode": ...})
         column.refuse(~column.missing, "can only order the rows of an episode: pass ", ask)
     step = column.indices()
@@ -81,8 +83,10 @@ def _are_step_numbers(table: Table, episode: Ints) -> bool:
     values = table["step"].floats
     if (values % 1 != 0).any() or values.min() not in (0, 1):
         return False
-    moves = _moves(values, episode, np.lexsort((values, episode)))
-    return "next_state" in table or (moves == 1).sum() >= (moves > 1).sum()
+    if "next_state" in table:
+        return True
+    moves = _moves(values, episode, episodes.in_order(episode, values))
+    return bool((moves == 1).sum() >= (moves > 1).sum())
 
 
 def _steps_by_order(column: Column, episode: Ints) -> Ints:
@@ -95,7 +99,7 @@ def _steps_by_order(column: Column, episode: Ints) -> Ints:
     return step
 
 
-def _sort_keys(column: Column) -> list[Floats]:
+def _sort_keys(column: Column) -> list[NDArray[Any]]:
     """Each way to read the order of a column's values."""
     if isinstance(dtype := column.cells.dtype, pd.CategoricalDtype) and dtype.ordered:
         return [column.cells.cat.codes.to_numpy(np.float64)]
@@ -118,7 +122,7 @@ def _sort_keys(column: Column) -> list[Floats]:
 
 
 def _refuse_repeats(column: Column, values: Floats | Ints, episode: Ints) -> None:
-    if (repeats := _moves(values, episode, np.lexsort((values, episode))) == 0).any():
+    if (repeats := _moves(values, episode, episodes.in_order(episode, values)) == 0).any():
         row = repeats.argmax()
         twin = column.cells.index[((episode == episode[row]) & (values == values[row])).argmax()]
         column.refuse(repeats, f"is its episode's step in row {twin} too", IF_INDEPENDENT)
@@ -153,7 +157,7 @@ def _counts_steps(column: Column, episode: Ints | None, step: Ints) -> bool:
 
 def _ranks(values: Floats | Ints, episode: Ints) -> Ints:
     """(N,): how many rows of its episode have lower values than each row."""
-    order, ranks = np.lexsort((values, episode)), np.empty(len(values), np.int64)
+    order, ranks = episodes.in_order(episode, values), np.empty(len(values), np.int64)
     ranks[order] = episodes.positions(episode[order])
     return ranks
 
