@@ -251,6 +251,7 @@ def test_arguments_of_the_wrong_type(load):
         ("period", ["2024-03", "2024-02", "2024-01"], True),
         ("seen", ["Jan 5, 2024", "Jan 5, 2024", "Feb 1, 2024"], True),
         ("day", [20240105, 20240104, 20240106], True),
+        ("created_at", [1700000100, 1700000000, 1700000200], True),
         ("born", ["1990-05-01"] * 3, False),
         ("stock", [9, 7, 5], False),
     ],
@@ -362,6 +363,11 @@ def test_vectors_in_one_cell_are_vectors(load, cell):
 def test_labels_in_brackets_stay_names(names):
     frame = pd.DataFrame({"episode": 0, "state": names, "action": 0})
     assert le.Dataset.from_frame(frame).state_names == tuple(names)
+
+
+def test_tuples_are_vectors_if_any_holds_a_fraction():
+    frame = pd.DataFrame({"episode": 0, "state": [(0, 0), (0.5, 1)], "action": 0})
+    assert le.Dataset.from_frame(frame).state.tolist() == [[0, 0], [0.5, 1]]
 
 
 def test_a_vector_keeps_its_headings(tmp_path):

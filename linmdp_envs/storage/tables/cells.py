@@ -23,7 +23,7 @@ _LARGEST_INTEGER = 2**53
 _YEAR_FIRST = re.compile(r"\d{4}[-/]\d|\d{4}\.\d+\.\d|(19|20)\d{6}$")
 _OTHER_DATE = re.compile(r"\d[-/.]\d+[-/.]\d\d|\d[-/]\d{4}$|\d:\d\d|[a-z]{3}\W+(\d+\W+)?\d{4}")
 #: A list or an array as Python prints it, or a tuple unless it is a label such as (2, 3).
-_VECTOR = re.compile(r"\[.*\]|\(.*\..*\)", re.DOTALL)
+_VECTOR = re.compile(r"\[.*\]|\(.*\d\..*\)", re.DOTALL)
 _BETWEEN_ENTRIES = re.compile(r"np\.\w+|[][(),]")
 
 
@@ -137,7 +137,10 @@ class Column:
     def entries(self) -> "list[Column] | None":
         """If each cell holds a vector, a column for each of its coordinates."""
         first = self._first_text()
-        if isinstance(self.cells.dtype, pd.CategoricalDtype) or not _VECTOR.fullmatch(first):
+        texts = self.distinct[1] if first.startswith("(") else [first]
+        if isinstance(self.cells.dtype, pd.CategoricalDtype) or not any(
+            map(_VECTOR.fullmatch, texts)
+        ):
             return None
         vectors = [_vector_in(cell) for cell in self.cells.tolist()]
         sizes = np.array([len(vector) for vector in vectors])

@@ -15,7 +15,9 @@ from linmdp_envs.storage.tables.cells import Column, natural
 from linmdp_envs.storage.tables.table import Table
 
 #: Plain numbers are taken for times only under such a heading.
-_TIME_HEADING = re.compile(r"((event|log|visit|order)[ _]?)?(time|date|datetime|timestamp)", re.I)
+_TIME_HEADING = re.compile(
+    r"((event|log|visit|order)[ _]?)?(time|date|datetime)|.*(timestamp|_at)", re.I
+)
 IF_INDEPENDENT = (
     "; if the rows are independent tuples, pass ",
     Argument("columns", {"episode": None}),
