@@ -49,7 +49,9 @@ def trained_policy(model: BaseAlgorithm, env: Env, deterministic: bool, raw: boo
     observe = _observer(model.observation_space, env)
     if normaliser := model.get_vec_normalize_env():
         check_statistics(normaliser)
-        observe = partial(_normalised, copy.deepcopy(normaliser), observe)
+        frozen = copy.deepcopy(normaliser)
+        frozen.set_venv(normaliser.venv)  # SB3 cannot pickle one that has none.
+        observe = partial(_normalised, frozen, observe)
     elif not (raw or was_trained_raw(model, env)):
         raise ValueError(
             "the model may have been trained under VecNormalize, whose statistics are saved apart "

@@ -1,6 +1,5 @@
 """SB3's own classes and their own `learn`, on the metered environment."""
 
-import inspect
 import math
 import random
 from collections.abc import Callable, Iterator
@@ -21,6 +20,7 @@ from linmdp_baselines.rollouts import MeteredVecEnv, Rollouts
 from linmdp_envs import Policy, Transitions, checks
 from linmdp_envs.arrays import Ints
 from linmdp_envs.environments.wrappers import Vector
+from linmdp_envs.signatures import signature
 
 _MINIBATCH = 64
 
@@ -97,7 +97,7 @@ def _parameters(algorithm: type | str) -> set[str]:
     """The names that a class takes. A subclass may pass on those that it does not list."""
     names: set[str] = set()
     for ancestor in algorithm_class(algorithm).__mro__:
-        parameters = inspect.signature(ancestor).parameters.values()
+        parameters = signature(ancestor).parameters.values()
         names |= {parameter.name for parameter in parameters}
         if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
             break

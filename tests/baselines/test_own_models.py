@@ -1,3 +1,5 @@
+import pickle
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -327,3 +329,12 @@ class Boltzmann(sb3.DQN):
 def test_what_the_loop_cannot_score_is_refused_by_name(arguments, message):
     with pytest.raises(ValueError, match=message):
         SB3(**arguments)
+
+
+def test_a_policy_of_vector_states_says_to_pickle_it_and_can_be(tmp_path):
+    env = gym.make("CartPole-v1")
+    policy = as_policy(trained(sb3.PPO, VecNormalize(DummyVecEnv([lambda: env]))), env, False)
+    with pytest.raises(ValueError, match="pickle"):
+        policy.save(tmp_path / "policy.npz")
+    states, twin = np.eye(4), pickle.loads(pickle.dumps(policy))
+    np.testing.assert_array_equal(twin.probabilities(0, states), policy.probabilities(0, states))
