@@ -18,14 +18,7 @@ from linmdp_envs.errors import Argument, ArgumentError
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.storage.minari import ARRAY_SPACES
 from linmdp_envs.storage.rows import Rows
-from linmdp_envs.transitions import (
-    Place,
-    Transitions,
-    by_index,
-    check_range,
-    is_indexed,
-    refuse,
-)
+from linmdp_envs.transitions import Place, Transitions, by_index, check_range, is_indexed, refuse
 
 
 def check_spaces(data: Transitions, env: Env, place: Place = by_index) -> None:

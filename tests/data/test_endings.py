@@ -48,11 +48,11 @@ class Shop(gym.Env):
         return 0, PAY[action], True, False, {}
 
 
-def by_hand(log):
+def by_hand(log, actions=BEST):
     """Backward induction on what `for_agent` gives."""
     tuples, value = log.for_agent(horizon=H), 0.0
     for h in reversed(range(H)):
-        taken = tuples[(tuples.step == h) & (tuples.action == BEST[h, 0])]
+        taken = tuples[(tuples.step == h) & (tuples.action == actions[h, tuples.state])]
         value = np.average(taken.reward + ~taken.terminated * value, weights=taken.weight)
     return value
 
@@ -66,6 +66,8 @@ ENTRY_POINTS = {
     "run": lambda log: start_value(
         la.run(la.FQI(), Shop(), offline=log, features=FEATURES, evaluation_episodes=2).policy
     ),
+    "fit_policy": lambda log: by_hand(log, la.fit_policy(la.FQI(), log).table.argmax(axis=2)),
+    "value_interval": lambda log: la.value_interval(BEST, log).value,
     "estimate_value": lambda log: la.estimate_value(la.EmpiricalModel(FEATURES, log), BEST, REWARD),
     "plan_from_log": lambda log: start_value(la.plan_from_log(FEATURES, log, REWARD)),
 }
