@@ -48,8 +48,8 @@ from linmdp_envs.policies import (
     TabularPolicy,
     UniformPolicy,
     greedy,
-    load_mixture,
 )
+from linmdp_envs.policy_files import load_mixture
 from linmdp_envs.suite import ENVIRONMENT_IDS
 from linmdp_envs.transitions import Outcome, Transitions
 from linmdp_envs.version import __version__ as __version__

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +19,7 @@ from linmdp_envs.available import among
 from linmdp_envs.domain import Domain, Names, named, numbers_of
 from linmdp_envs.storage.archive import compact
 from linmdp_envs.storage.atomic import PathLike, path_text
-from linmdp_envs.storage.records import Record, read_record, reading_record, write_record
+from linmdp_envs.storage.records import Record, write_record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -127,17 +127,16 @@ class BasePolicy(Immutable, ABC):
             raise ValueError("a mixture keeps one member for an episode: pass back its state=")
         # An episode may outlast the horizon. Step 0 looks furthest ahead.
         asked = np.where(steps < (self.domain.horizon or np.inf), steps, 0)
-        actions = np.empty(n, np.int64)
+        actions, allowed = np.empty(n, np.int64), np.asarray(action_masks, np.bool_)
+        if action_masks is not None:
+            if allowed.shape[:-1] not in ((), (n,)) or not allowed.any(axis=-1).all():
+                raise ValueError("action_masks must be (A,) or (n, A), and allow some action")
+            allowed = np.broadcast_to(allowed, (n, allowed.shape[-1]))
         for k, h in sorted(set(zip(member.tolist(), asked.tolist(), strict=True))):
             rows = (member == k) & (asked == h)
             chances = action_probabilities(policies[k], h, states[rows], None)
             if action_masks is not None:
-                masks = np.asarray(action_masks, np.bool_).reshape(-1, chances.shape[1])
-                allowed = np.broadcast_to(masks, (n, chances.shape[1]))[rows]
-                ranks = np.maximum(policies[k]._ranks(h, states[rows]), -1e100)
-                has_one = (chances * allowed).any(axis=1, keepdims=True)
-                best = greedy(np.where(allowed, ranks, -np.inf))
-                chances = np.where(has_one, among(chances, allowed), best)
+                chances = policies[k]._masked(h, states[rows], chances, allowed[rows])
             actions[rows] = _chosen(chances, deterministic, rng) + self.domain.first_action
         return actions[0] if single else actions, (steps + 1, member)
 
@@ -164,8 +163,14 @@ class BasePolicy(Immutable, ABC):
         else:
             write_record(path, FORMAT, VERSION, record_of(self))
 
+    def _masked(self, h: int, states: States, chances: Floats, allowed: Bools) -> Floats:
+        """The chances given that the action is allowed; if it never is, the best by `_ranks`."""
+        ranks = np.where(allowed, self._ranks(h, states), -np.inf)
+        best = ranks == ranks.max(axis=1, keepdims=True)
+        return among(np.where((chances * allowed).any(axis=1)[:, None], chances, best), allowed)
+
     def _ranks(self, h: int, states: States) -> Floats | float:
-        """What decides among allowed actions, where a mask forbids all that the policy takes."""
+        """Q, where the policy has one."""
         return 0.0
 
     def _contents(self) -> Record:
@@ -176,9 +181,9 @@ class BasePolicy(Immutable, ABC):
         horizon, n_states, n_actions = (d := self.domain).horizon, d.n_states, d.n_actions
         if not (horizon and n_states and n_actions):
             raise ValueError(
-                f"{self!r} is not known to have numbered states, so it cannot be written as a "
-                "table, and it is not linear: give shape=(H, S, A) to a Mixture's save, or keep "
-                "the object itself, as with pickle"
+                f"{self!r} has no table, since its states are not known to be numbered (if they "
+                "are, give shape=(H, S, A) to a Mixture's save). Otherwise a file holds only a "
+                "fitted Q, and no code: keep any other policy as an object, as with pickle"
             )
         return TabularPolicy(tabulate(self, (horizon, n_states, n_actions)), d)
 
@@ -198,7 +203,8 @@ class UniformPolicy(BasePolicy):
         return np.full((len(observations), self.n_actions), 1 / self.n_actions)
 
     def _contents(self) -> Record:
-        return {"uniform": self.n_actions}
+        is_table = self.domain.horizon and self.domain.n_states
+        return super()._contents() if is_table else {"uniform": self.n_actions}
 
 
 class TabularPolicy(BasePolicy):
@@ -343,12 +349,11 @@ class Mixture(BasePolicy):
 
     def _contents(self) -> Record:
         def part(given: MarkovPolicy, member: BasePolicy) -> Record:
-            if not self.domain.n_states:
-                return member._contents()
-            table = member._tabular()
-            if self.state_names or self.action_names or table.listed is not None:
-                return table._contents()
-            return {"array": compact(given) if isinstance(given, np.ndarray) else table.table}
+            if "table" not in (contents := member._contents()):
+                return contents
+            if self.state_names or self.action_names or contents["listed"] is not None:
+                return contents
+            return {"array": compact(given) if isinstance(given, np.ndarray) else contents["table"]}
 
         return {"weights": self.weights, "members": list(map(part, self.policies, self._members))}
 
@@ -499,17 +504,17 @@ def _check_rows(
             )
 
 
-def from_rows(frame: pd.DataFrame, problem: Domain | None = None) -> BasePolicy:
+def from_rows(rows: pd.DataFrame | Path, problem: Domain | None = None) -> BasePolicy:
     """The inverse of `to_frame`. In a state with no row, it takes the table's actions equally."""
     from linmdp_envs.storage.policy_rows import read_rows
 
-    weights, tables, domain = read_rows(frame, problem)
+    weights, tables, domain = read_rows(rows, problem)
     taken = tables.any(axis=(0, 1, 2))
     elsewhere, listed = taken / taken.sum(), tables.sum(axis=3) > 0
     tables[~listed] = elsewhere
     policies = [
-        TabularPolicy(table, domain, listed=rows, elsewhere=elsewhere)
-        for table, rows in zip(tables, listed, strict=True)
+        TabularPolicy(table, domain, listed=its, elsewhere=elsewhere)
+        for table, its in zip(tables, listed, strict=True)
     ]
     return policies[0] if weights is None else Mixture(policies, weights)
 
@@ -594,44 +599,3 @@ def _chosen(chances: Floats, deterministic: bool, rng: np.random.Generator) -> I
 def record_of(policy: BasePolicy) -> Record:
     domain = {name: x for name, x in vars(policy.domain).items() if name != "space"}
     return {"domain": domain, "provenance": policy.provenance} | policy._contents()
-
-
-def restored(
-    record: Record, fitted: Callable[[Record, Domain], BasePolicy] | None = None
-) -> BasePolicy:
-    """The inverse of `record_of`. `fitted` restores what has a Q of features."""
-    stored: Record = {
-        name: tuple(x) if isinstance(x, list) else x for name, x in record.get("domain", {}).items()
-    }
-    domain = Domain(**stored)
-
-    def member(part: Record) -> Any:
-        if "array" in part:
-            array = part["array"]
-            return array.astype(np.int64 if array.dtype.kind in "iu" else float)
-        if "fitted" in part and fitted:
-            return fitted(part, domain)
-        if "uniform" in part:
-            return UniformPolicy(part["uniform"]).labelled(domain=domain)
-        if "fitted" in part and "table" not in part:
-            raise ValueError("it has a Q of features, so read it with linmdp_agents.load_policy")
-        kept = {name: part[name] for name in ("listed", "elsewhere", "q_table")}
-        return TabularPolicy(part["table"], domain, **kept)
-
-    if record.get("format") == "linmdp mixture":
-        parts = [{"array": record[f"member_{k}"]} for k in range(len(record["weights"]))]
-        record = record | {"members": parts}
-    if "members" not in record:
-        policy: BasePolicy = member(record)
-    else:
-        policy = Mixture(map(member, record["members"]), record["weights"])
-        policy = policy.labelled(domain=domain if stored else policy.domain)
-        policy.members()  # Checks that they fit together.
-    return policy.labelled(provenance=record.get("provenance", {}))
-
-
-def load_mixture(path: PathLike) -> Mixture:
-    """A saved mixture of tables. `linmdp_agents.load_policy` reads these and all other policies."""
-    with reading_record(path):
-        policy = restored(read_record(path, FORMAT, VERSION, {"linmdp mixture": 1}))
-    return policy if isinstance(policy, Mixture) else Mixture([policy])

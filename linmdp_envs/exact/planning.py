@@ -10,11 +10,12 @@ import numpy as np
 
 from linmdp_envs.arrays import Floats, Ints, States, at_step
 from linmdp_envs.available import AvailableLike, as_available
+from linmdp_envs.domain import Domain
 from linmdp_envs.exact.integration import DEFAULT_RTOL, Estimate, Occupancy, Visits, integrate
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.mdp import LinearMDP, checked_model
 from linmdp_envs.models.nodes import LinearFunction, Nodes, RewardLike, checked_policy
-from linmdp_envs.policies import PolicyLike, greedy, members, tabulate
+from linmdp_envs.policies import BasePolicy, PolicyLike, greedy, members, tabulate
 
 _TIE = 1e-12
 _CANCELLED = 0.1
@@ -32,7 +33,7 @@ class Solution:
 
 
 @dataclass(frozen=True, eq=False)
-class GreedyIn:
+class GreedyIn(BasePolicy):
     """The policy that takes the best actions of `q`, a function (h, observations) -> (n, A)."""
 
     q: Callable[[int, States], Floats]
@@ -170,7 +171,8 @@ def _solve_on_nodes(mdp: ContinuousMDP, reward: RewardLike, rtol: float) -> Cont
     else:
         paid = mdp.theta if reward is None else mdp.weights("reward", reward)
         q = LinearFunction(mdp.feature_map, weights + paid)
-    return ContinuousSolution(value, GreedyIn(q), q, value.error)
+    domain = Domain(mdp.horizon, None, mdp.n_actions, state_shape=(mdp.state_dim + 1,), step_at=-1)
+    return ContinuousSolution(value, GreedyIn(q).labelled(domain=domain), q, value.error)
 
 
 def _value_and_size(mdp: LinearMDP, policy: PolicyLike, rewards: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
@@ -31,15 +31,11 @@ def write_record(path: PathLike, kind: str, version: int, record: Record) -> Non
     write_archive(path, kind, version, pointing(record, ""), arrays, compress=True)
 
 
-def read_record(path: Any, kind: str, version: int, older: Mapping[str, int]) -> Record:
+def read_record(
+    path: PathLike | IO[bytes], kind: str, version: int, older: Mapping[str, int]
+) -> Record:
     """Arrays to which nothing points, as in the `older` kinds of file, join the top level."""
-    for name, highest in (*older.items(), (kind, version)):
-        try:
-            metadata, arrays = read_archive(path, name, highest)
-            break
-        except ValueError as error:
-            if name == kind or str(error) != f"it is not a {name} file":
-                raise
+    metadata, arrays = read_archive(path, kind, version, older)
 
     def filled(node: Any) -> Any:
         if isinstance(node, dict):

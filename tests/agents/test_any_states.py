@@ -267,14 +267,4 @@ def test_a_finite_policy_is_loaded_with_its_environment(mdp, tmp_path):
     result.policy.save(path)
     for given in ({"env": env}, {"features": mdp.feature_map}):
         assert le.evaluate(mdp, la.load_policy(path, **given)) == pytest.approx(result.value)
-    with pytest.raises(ValueError, match="pass its features"):
-        la.load_policy(path)
-    with pytest.raises(ValueError, match="must end in .npz"):
-        result.policy.save(tmp_path / "policy.csv")
-
-
-def test_what_has_no_weights_is_not_saved(tmp_path):
-    walk(explorer := la.UniformExplorer(), "box")
-    with pytest.raises(ValueError, match="plan for .* weights"):
-        explorer.plan(lambda h, x: np.ones((len(x), 2))).save(tmp_path / "policy.npz")
-    assert not list(tmp_path.iterdir())
+    assert le.evaluate(mdp, la.load_policy(path)) == pytest.approx(result.value)

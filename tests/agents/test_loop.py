@@ -226,7 +226,7 @@ def test_an_optimal_policy_has_a_regret_of_exactly_zero():
 
 def test_what_an_agent_returns_can_be_saved(env, tmp_path):
     policy = run(HyQ(weighting="half"), env, 5).policy
-    le.Mixture([policy]).save(tmp_path / "policy.npz", env.mdp.shape)
+    le.Mixture([policy]).save(tmp_path / "policy.npz")
     assert le.evaluate(env.mdp, le.load_mixture(tmp_path / "policy.npz")) == le.evaluate(
         env.mdp, policy
     )

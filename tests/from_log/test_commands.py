@@ -63,7 +63,7 @@ def test_a_table_written_by_hand(shop):
     Path("mine.csv").write_text("\n".join(rows[:-1]))
     assert "<b>loyal is in the log but has no action" in linmdp(f"gap-bound {LOG} mine.csv", 2)
     Path("mine.csv").write_text("state;action;probability\nregular;call;0,5")
-    assert "row 2, column 'probability'" in linmdp(f"gap-bound {LOG} mine.csv", 2)
+    assert "add up to 0.5, not 1" in linmdp(f"gap-bound {LOG} mine.csv", 2)
 
 
 def test_plain_rows_of_vectors_with_features_from_a_file():

@@ -130,7 +130,7 @@ def test_a_table_that_a_spreadsheet_has_saved(value_of_table, rows):
     ("text", "message"),
     [
         ("state,action\n007,true\n=1+1,", "row 3, column 'action'"),
-        ("state,action,Action\n007,true,true", "two columns are called 'action'"),
+        ("state,action,Action\n007,true,true", "'action' appears more than once"),
         ("policy,share,state,action\n1,1,007,true", "needs a column weight"),
         ("policy,weight,state,action\n1,1,007,true\n1,0.5,=1+1,true", "row 3, column 'weight'"),
     ],

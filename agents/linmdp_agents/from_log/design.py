@@ -14,8 +14,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from linmdp_agents.from_log.model import EmpiricalModel
-from linmdp_agents.least_squares import Points, StepFunction, WeightedPoints, mapped
-from linmdp_agents.least_squares.backups import Backup, maximum
+from linmdp_agents.least_squares import StepFunction, WeightedPoints, mapped
+from linmdp_agents.least_squares.backups import Backup, UniformWhereUnknown, maximum
 from linmdp_agents.least_squares.functions import BySteps, as_table, zero
 from linmdp_agents.least_squares.gram import Gram, gram_class
 from linmdp_agents.least_squares.points import all_points
@@ -236,7 +236,7 @@ def stage_design(
     """The design for all of a stage's steps, which plays uniformly where it cannot aim."""
     backup: Backup = maximum
     if frontier < stage.steps - 1:
-        backup = _UniformWhereUnknown(frontier, model.fit.leverage())
+        backup = UniformWhereUnknown(frontier, model.fit.leverage(), _UNKNOWN_LEVERAGE)
 
     def pursuing(reward: StepFunction) -> Member:
         policy = model.pursue(reward, stage.steps, backup=backup)
@@ -269,20 +269,3 @@ def last_known_step(model: EmpiricalModel, least: int = 0) -> int:
 
     last = model.horizon - 1
     return bisect_left(range(last), True, lo=min(least, last), key=is_lost)
-
-
-@dataclass(frozen=True, eq=False)
-class _UniformWhereUnknown:
-    """A greedy backup, except past the `frontier` in states that have an unknown action.
-
-    No plan can aim there, and a few greedy policies would try only a few sequences of actions.
-    """
-
-    frontier: int
-    leverage: StepFunction
-
-    def __call__(self, points: Points, q: Floats) -> Floats:
-        if points.h > self.frontier:
-            is_unknown = points.masked(self.leverage(points)) > _UNKNOWN_LEVERAGE
-            q = np.where(is_unknown.any(axis=1, keepdims=True), 0.0, q)
-        return maximum(points, q)

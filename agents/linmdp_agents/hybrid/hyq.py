@@ -14,7 +14,7 @@ from linmdp_agents.least_squares.function_classes import (
 )
 from linmdp_agents.loop.interface import Loop
 from linmdp_agents.settings import BudgetedAgent
-from linmdp_envs import Policy, Transitions, UniformPolicy, checks
+from linmdp_envs import BasePolicy, Policy, Transitions, UniformPolicy, checks
 from linmdp_envs.arrays import Floats, States
 from linmdp_envs.checks import setting
 
@@ -95,7 +95,7 @@ class HyQ(BudgetedAgent):
 
 
 @dataclass(frozen=True)
-class _UniformAt:
+class _UniformAt(BasePolicy):
     step: int
     policy: Policy
     n_actions: int

@@ -13,7 +13,7 @@ from linmdp_agents.least_squares.ridge import LinearEstimate
 from linmdp_envs import Policy, checks, greedy
 from linmdp_envs.arrays import Floats
 from linmdp_envs.available import among
-from linmdp_envs.policies import action_probabilities
+from linmdp_envs.policies import action_probabilities, is_policy
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,7 @@ class Follow:
     policy: Policy
 
     def __post_init__(self) -> None:
-        if not hasattr(self.policy, "probabilities"):
+        if not is_policy(self.policy):
             raise ValueError(
                 "Follow needs a policy with a method probabilities(h, observations), such as a "
                 f"TabularPolicy; got {type(self.policy).__name__}"
@@ -110,6 +110,24 @@ class Softmax:
         odds = np.exp((q - q.max(axis=1, keepdims=True)) / self.temperature)
         chances: Floats = odds / odds.sum(axis=1, keepdims=True)
         return chances
+
+
+@dataclass(frozen=True, eq=False)
+class UniformWhereUnknown:
+    """Greedy, except past the `frontier` in states where a `leverage` exceeds the `threshold`.
+
+    No plan can aim there, and a few greedy policies would try only a few sequences of actions.
+    """
+
+    frontier: int
+    leverage: StepFunction
+    threshold: float
+
+    def __call__(self, points: Points, q: Floats) -> Floats:
+        if points.h > self.frontier:
+            is_unknown = points.masked(self.leverage(points)) > self.threshold
+            q = np.where(is_unknown.any(axis=1, keepdims=True), 0.0, q)
+        return maximum(points, q)
 
 
 def chances_under(backup: Backup, points: Points, q: Floats) -> Floats:

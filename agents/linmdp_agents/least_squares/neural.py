@@ -140,6 +140,11 @@ class Network(Immutable):
     def __call__(self, points: Points) -> Floats:
         return (self.heads @ self.encoder(points.features.flat(points.h, points.states))).T
 
+    @property
+    def terms(self) -> dict[str, Floats]:
+        """What a policy's file holds of it."""
+        return {"encoder": self.encoder.weights, "bias": self.encoder.bias, "heads": self.heads}
+
 
 @dataclass(frozen=True, eq=False)
 class Objective:

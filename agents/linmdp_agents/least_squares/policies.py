@@ -7,19 +7,20 @@ import numpy as np
 
 from linmdp_agents.least_squares.backups import Backup, Softmax, backed_up, chances_under, maximum
 from linmdp_agents.least_squares.bounds import Bounds
-from linmdp_agents.least_squares.functions import BySteps, StepFunction, Table, zero
+from linmdp_agents.least_squares.functions import BySteps, StepFunction, Table, as_table, zero
 from linmdp_agents.least_squares.points import Points, points_of
-from linmdp_agents.least_squares.saving import write_policy
-from linmdp_envs import Features, Policy, TabularPolicy
+from linmdp_agents.least_squares.saving import fitted_record
+from linmdp_envs import BasePolicy, Features, Policy, TabularPolicy
 from linmdp_envs.arrays import Floats, States, frozen
 from linmdp_envs.available import among
-from linmdp_envs.storage.atomic import PathLike
+from linmdp_envs.domain import Domain
+from linmdp_envs.storage.records import Record
 
 #: Smaller chances than exp of this are denormal numbers in products, and so very slow.
 _LEAST_LOGIT = -100.0
 
 
-class FittedPolicy:
+class FittedPolicy(BasePolicy):
     """A Q function for each of some `steps`, and the policy that `backup` makes of it.
 
     It computes Q only for the states that it is asked about, and is uniform after its last step.
@@ -49,11 +50,15 @@ class FittedPolicy:
 
     def greedy(self) -> "FittedPolicy":
         """The policy that is greedy in the same Q."""
-        return FittedPolicy(self.features, self.steps, self.bounds)
+        policy = FittedPolicy(self.features, self.steps, self.bounds)
+        return policy.labelled(domain=self.domain, provenance=self.provenance)
 
-    def save(self, path: PathLike, action_names: Sequence[str] | None = None) -> None:
-        """Write a linear policy's weights to an .npz file, for `load_policy`."""
-        write_policy(path, self.features, self.steps, self.bounds, self.backup, action_names)
+    @cached_property
+    def domain(self) -> Domain:  # type: ignore[override]
+        """What the features tell, until the policy is matched to a problem."""
+        features = self.features
+        shape = () if features.examples is None else features.examples.shape[1:]
+        return Domain(features.horizon, features.n_states, features.n_actions, state_shape=shape)
 
     @cached_property
     def q_function(self) -> StepFunction:
@@ -72,7 +77,20 @@ class FittedPolicy:
     def _points(self, h: int, observations: States) -> Points:
         if not 0 <= h < self.features.horizon:
             raise ValueError(f"the step h must be from 0 to {self.features.horizon - 1}, got {h}")
+        if not isinstance(observations, np.ndarray) or observations.dtype.kind in "OU":
+            observations = self.domain.states(observations)
         return points_of(self.features, h, self.features.states_of(observations))
+
+    def _ranks(self, h: int, states: States) -> Floats:
+        return self.q(h, states)
+
+    def _contents(self) -> Record:
+        features = self.features
+        fitted = {"fitted": fitted_record(features, self.steps, self.bounds, self.backup)}
+        if not features.n_states:
+            return fitted
+        q_table = as_table(self.q_function, features, features.horizon)
+        return fitted | TabularPolicy(self._tabular().table, q_table=q_table)._contents()
 
 
 class TabulatedPolicy(FittedPolicy, TabularPolicy):

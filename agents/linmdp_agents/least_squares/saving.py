@@ -1,138 +1,179 @@
-"""Linear policies as .npz files of their weights. See docs/formats.md."""
+"""What a policy's file holds of a fitted Q and its features. See docs/formats.md."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from linmdp_agents.least_squares.backups import Backup, Softmax, StepQ, maximum
+from linmdp_agents.least_squares.backups import Backup, Softmax, StepQ, UniformWhereUnknown, maximum
 from linmdp_agents.least_squares.bounds import Bounds
-from linmdp_agents.least_squares.functions import Linear, StepFunction, Table
+from linmdp_agents.least_squares.functions import (
+    BySteps,
+    Linear,
+    PaidAt,
+    StepFunction,
+    Table,
+    _UsersReward,
+    zero,
+)
 from linmdp_agents.least_squares.gram import DenseGram, DiagonalGram, Gram
-from linmdp_agents.least_squares.points import points_of
+from linmdp_agents.least_squares.points import Points, points_of
 from linmdp_agents.least_squares.ridge import LinearEstimate
 from linmdp_agents.least_squares.survey import Units
 from linmdp_envs import checks
-from linmdp_envs.arrays import Floats, States, at_step
-from linmdp_envs.features import Features, FiniteFeatures
-from linmdp_envs.storage.archive import read_archive, write_archive
-from linmdp_envs.storage.atomic import PathLike
+from linmdp_envs.arrays import Floats, States, at_step, stored_once
+from linmdp_envs.available import ShownMasks
+from linmdp_envs.features import Features, FunctionFeatures
+from linmdp_envs.storage.records import Record
 
-FORMAT, VERSION = "linmdp linear policy", 1
-_GRAMS: dict[str, type[Gram]] = {"dense": DenseGram, "diagonal": DiagonalGram}
 _EXAMPLES = 16
+_NO_ARRAYS = (
+    "cannot be saved: on vector states a file holds no code, and so only a policy that is greedy "
+    "or softmax in a linear Q or in linmdp's network. Keep the object itself, as with pickle"
+)
 
 
-class StoredPolicy(NamedTuple):
-    steps: list[StepQ]
-    bounds: Bounds
-    backup: Backup
-    #: (H, A, d), and S where states are numbered.
-    sizes: tuple[int, int, int]
-    n_states: int | None
-    #: A few states, and what `signature` gave for them, by which other features are told apart.
-    examples: States
-    signature: Floats
-    action_names: list[str] | None
-
-
-def write_policy(
-    path: PathLike,
-    features: Features,
-    steps: Sequence[StepFunction],
-    bounds: Bounds,
-    backup: Backup,
-    action_names: Sequence[str] | None,
-) -> None:
-    linear = [q for q in steps if isinstance(q, StepQ) and isinstance(q.estimate, LinearEstimate)]
-    if len(linear) < len(steps) or not (backup is maximum or isinstance(backup, Softmax)):
-        raise ValueError(
-            "only a policy that is greedy or softmax in a linear Q has weights to save"
-        )
-    examples = _examples(features)
-    weights, shifts = zip(*map(_linear_part, linear), strict=True)
-    arrays: dict[str, NDArray[Any]] = {
-        "weights": np.array(weights),
-        "shifts": np.array(shifts),
-        "bonuses": np.array([q.bonus for q in linear]),
-        "bounds": np.array(bounds),
-        "examples": examples,
+def fitted_record(
+    features: Features, steps: Sequence[StepFunction], bounds: Bounds, backup: Backup
+) -> Record:
+    """How to recognise the features; and the terms of Q, unless a table can hold it."""
+    if features.n_states:
+        examples = np.unique(np.linspace(0, features.n_states - 1, _EXAMPLES).astype(np.int64))
+    else:
+        examples = np.zeros(0, np.int64) if features.examples is None else features.examples
+    record = {
+        "features": "function" if isinstance(features, FunctionFeatures) else "environment",
+        "sizes": [features.horizon, features.n_actions, features.dim],
+        "n_states": features.n_states,
+        "examples": (examples := examples[:_EXAMPLES]),
         "signature": signature(features, examples),
     }
-    metadata: dict[str, Any] = {
-        "sizes": [features.horizon, features.n_actions, features.dim],
-        "n_states": features.n_states if isinstance(features, FiniteFeatures) else None,
+    if features.n_states:
+        return record
+    if not (backup is maximum or isinstance(backup, Softmax | UniformWhereUnknown)):
+        raise ValueError(f"a policy with the backup {backup!r} {_NO_ARRAYS}")
+    record |= {
+        "q": (q := _stacked(steps)),
+        "bounds": np.array(bounds),
         "temperature": backup.temperature if isinstance(backup, Softmax) else None,
-        "action_names": action_names and list(action_names),
+        "available": not isinstance(features.available, ShownMasks | None),
     }
-    if isinstance(reward := linear[0].reward, Table):
-        arrays["reward"] = reward.values
-    if arrays["bonuses"].any():
-        gram = linear[0].gram
-        kind = next(name for name, kind in _GRAMS.items() if isinstance(gram, kind))
-        metadata |= {"gram": kind, "ridge": gram.ridge}
-        arrays |= {"sums": np.array([q.gram.sums for q in linear]), "units": gram.units.matrix}
-    write_archive(path, FORMAT, VERSION, metadata, arrays, compress=True)
+    if isinstance(backup, UniformWhereUnknown):
+        record["unknown"] = vars(backup) | {
+            "leverage": _stacked([backup.leverage] * features.horizon)
+        }
+    if "reward" in q:
+        record["first_q"] = steps[0](points_of(features, 0, examples))
+    return record
 
 
-def read_policy(path: PathLike) -> StoredPolicy:
-    """Use it within `reading`."""
-    metadata, arrays = read_archive(path, FORMAT, VERSION)
-    try:
-        horizon, n_actions, dim = (checks.integer("each size", x) for x in metadata["sizes"])
-        weights = checks.finite_array("weights", arrays["weights"], steps=None, d=dim)
-        shifts, bonuses = (
-            checks.finite_array(name, arrays[name], steps=len(weights))
-            for name in ("shifts", "bonuses")
-        )
-        bounds = Bounds(*checks.finite_array("bounds", arrays["bounds"], k=3, h=len(weights) + 1))
-        reward = Table(arrays["reward"]) if "reward" in arrays else None
-        steps = []
-        for h, bonus in enumerate(bonuses):
-            gram = None
-            if bonus:
-                kind = _GRAMS[metadata["gram"]]
-                gram = kind(arrays["sums"][h], metadata["ridge"], Units(arrays["units"]))
-            estimate = LinearEstimate(weights[h], gram)
-            steps.append(
-                StepQ(h, estimate, shifts[h], reward, bonus, bounds.low[h], bounds.high[h])
-            )
-        temperature, names = metadata["temperature"], metadata.get("action_names")
-        if names is not None and len(names) != n_actions:
-            raise ValueError(f"it has {len(names)} names for its {n_actions} actions")
-        return StoredPolicy(
-            steps,
-            bounds,
-            maximum if temperature is None else Softmax(temperature),
-            (horizon, n_actions, dim),
-            metadata["n_states"],
-            arrays["examples"],
-            arrays["signature"],
-            names,
-        )
-    except KeyError as error:
-        raise ValueError(f"it lacks {error}") from error
+def _stacked(steps: Sequence[StepFunction]) -> Record:
+    """Each term's arrays, by step; of length 1 if they are the same at every step."""
+    terms = [_terms(q, h) for h, q in enumerate(steps)]
+    zeros = {name: np.zeros(np.shape(x)) for step in terms for name, x in step.items()}
+    return {name: stored_once(np.array([(zeros | x)[name] for x in terms])) for name in zeros}
+
+
+def _unstacked(stacked: Record, steps: int, reward: StepFunction | None) -> list[StepFunction]:
+    arrays = {name: checks.finite_array(name, x) for name, x in stacked.items()}
+    return [StoredQ({k: at_step(x, h) for k, x in arrays.items()}, reward) for h in range(steps)]
 
 
 def signature(features: Features, states: States) -> Floats:
     """(n, A): a fixed random combination of the features at step 0. It is part of the format."""
+    if not len(states):
+        return np.zeros((0, features.n_actions))
     return points_of(features, 0, states).linear(np.random.RandomState(0).rand(features.dim) + 1)
 
 
-def _linear_part(q: StepQ) -> tuple[Floats, float]:
-    """The weights and the constant, with those of a linear reward added in."""
-    assert isinstance(q.estimate, LinearEstimate)
-    if isinstance(reward := q.reward, Linear):
-        offset = 0.0 if reward.offsets is None else float(at_step(reward.offsets, q.h))
-        return q.estimate.weights + at_step(reward.weights, q.h), q.shift + offset
-    if reward is None or isinstance(reward, Table):
-        return q.estimate.weights, q.shift
-    raise ValueError("a plan for a reward function cannot be saved: plan for (H, d) weights")
+def _terms(function: StepFunction | None, h: int) -> Record:
+    """A step's Q as the arrays that `StoredQ` reads. Each term vanishes if its arrays are 0."""
+    match function:
+        case StepQ():
+            terms = {"shift": function.shift}
+            for name, x in (
+                *_terms(function.estimate, h).items(),
+                *_terms(function.reward, h).items(),
+            ):
+                if name in terms and name not in ("weights", "shift"):
+                    raise ValueError(f"a Q with two terms {name} {_NO_ARRAYS}")
+                terms[name] = terms.get(name, 0) + x
+            if function.bonus:
+                return terms | {"bonus": function.bonus, "bonus_whitener": function.gram.whitener}
+            return terms
+        case LinearEstimate():
+            return {"weights": function.weights}
+        case Linear():
+            shift = 0.0 if function.offsets is None else at_step(function.offsets, h)
+            return {"weights": at_step(function.weights, h), "shift": shift}
+        case BySteps():
+            return _terms(function.steps[h], h)
+        case PaidAt():
+            return _terms(function.reward if h == function.step else None, h)
+        case _UsersReward():
+            return {"reward": 1.0}
+    if function is None or function is zero:
+        return {}
+    if isinstance(gram := getattr(function, "__self__", None), Gram) and function == gram.leverage:
+        return {"leverage_whitener": gram.whitener}
+    if (own := getattr(function, "terms", None)) is None:
+        raise ValueError(f"a Q of the kind {type(function).__name__} {_NO_ARRAYS}")
+    return dict(own)
 
 
-def _examples(features: Features) -> States:
-    if isinstance(features, FiniteFeatures):
-        return np.unique(np.linspace(0, features.n_states - 1, _EXAMPLES).astype(np.int64))
-    examples: States | None = getattr(features, "examples", None)
-    return np.zeros(0, np.int64) if examples is None else examples[:_EXAMPLES]
+@dataclass(frozen=True, eq=False)
+class StoredQ:
+    """One step's Q, as the sum of its `terms`. A `reward` function is the user's to give again."""
+
+    terms: Record
+    reward: StepFunction | None
+
+    def __call__(self, points: Points) -> Floats:
+        terms = self.terms
+        q: Floats = zero(points) + terms.get("shift", 0.0)
+        if "weights" in terms:
+            q += points.linear(terms["weights"])
+        if "heads" in terms:
+            logits = (
+                points.features.flat(points.h, points.states) @ terms["encoder"].T + terms["bias"]
+            )
+            odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+            q += odds / odds.sum(axis=1, keepdims=True) @ terms["heads"].T
+        if terms.get("reward") and self.reward:
+            q += self.reward(points)
+        if "leverage_whitener" in terms:
+            q += _leverage(points, terms["leverage_whitener"])
+        if "bonus" in terms:
+            q += terms["bonus"] * np.sqrt(_leverage(points, terms["bonus_whitener"]))
+        return q
+
+
+def _leverage(points: Points, whitener: Floats) -> Floats:
+    return points.by_pair([((phi @ whitener.T) ** 2).sum(axis=1) for _, phi in points.blocks()])
+
+
+def stored_steps(
+    record: Record, reward: StepFunction | None
+) -> tuple[Sequence[StepFunction], Bounds, Backup]:
+    bounds = Bounds(*checks.finite_array("bounds", record["bounds"], k=3, h=None))
+    backup: Backup = maximum if record["temperature"] is None else Softmax(record["temperature"])
+    if unknown := record.get("unknown"):
+        leverage = BySteps(_unstacked(unknown["leverage"], record["sizes"][0], None))
+        backup = UniformWhereUnknown(unknown["frontier"], leverage, unknown["threshold"])
+    steps = len(bounds.low) - 1
+    if record.get("format") == "linmdp linear policy":
+        return [_of_linear_policy(record, bounds, h) for h in range(steps)], bounds, backup
+    return _unstacked(record["q"], steps, reward), bounds, backup
+
+
+def _of_linear_policy(record: Record, bounds: Bounds, h: int) -> StepQ:
+    """A step of the format "linmdp linear policy", version 1."""
+    weights = checks.finite_array("weights", record["weights"][h], d=record["sizes"][2])
+    shift, bonus = (float(checks.finite_array(x, record[x])[h]) for x in ("shifts", "bonuses"))
+    gram = None
+    if bonus:
+        kind = DiagonalGram if record["gram"] == "diagonal" else DenseGram
+        gram = kind(record["sums"][h], record["ridge"], Units(record["units"]))
+    reward = Table(record["reward"]) if "reward" in record else None
+    estimate = LinearEstimate(weights, gram)
+    return StepQ(h, estimate, shift, reward, bonus, bounds.low[h], bounds.high[h])

@@ -23,6 +23,7 @@ from linmdp_envs.policies import (
     is_policy,
     tabulate,
 )
+from linmdp_envs.storage.records import Record
 
 #: An honest agent is stopped with a chance below exp(-this) per deployment, however long it plays.
 _LOG_ODDS = 30.0
@@ -134,8 +135,16 @@ class _AllowedOnly(BasePolicy):
     available: Available
 
     def probabilities(self, h: int, observations: States) -> Floats:
-        allowed = self.available(h, np.asarray(observations))
+        allowed = self.available(h, np.asarray(self.domain.states(observations)))
         return among(self.policy.probabilities(h, observations), allowed)
+
+    def _ranks(self, h: int, states: States) -> Floats | float:
+        return self.policy._ranks(h, states)
+
+    def _contents(self) -> Record:
+        # An environment shows its masks again, for `predict`.
+        is_shown = isinstance(self.available, ShownMasks) and not self.domain.n_states
+        return self.policy._contents() if is_shown else super()._contents()
 
 
 def _is_table(policy: PolicyLike) -> bool:

@@ -1,6 +1,7 @@
 """What agents and the loop ask of each other."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
@@ -11,7 +12,7 @@ from linmdp_agents.least_squares.bounds import Bounds
 from linmdp_agents.least_squares.functions import RewardLike
 from linmdp_envs import Features, Transitions, checks
 from linmdp_envs.arrays import Floats, Ints, States
-from linmdp_envs.policies import PolicyLike
+from linmdp_envs.policies import PolicyLike, as_policy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,6 +155,8 @@ class RewardFreeAgent(ABC):
 
     #: What the latest run learnt.
     planner: Planner | None = None
+    #: Set by `run`: gives a plan that run's names and allowed actions.
+    _finished: Callable[[PolicyLike], PolicyLike] = staticmethod(as_policy)
 
     @abstractmethod
     def learn(self, loop: Loop) -> Planner:
@@ -172,7 +175,7 @@ class RewardFreeAgent(ABC):
                 "reward is None, but a reward-free agent does not know the model's own reward: "
                 "pass mdp.reward_table()"
             )
-        return self.planner.plan(reward)
+        return self._finished(self.planner.plan(reward))
 
 
 def traits_of(agent: object) -> Traits:

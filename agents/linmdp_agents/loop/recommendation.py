@@ -1,32 +1,80 @@
 """From what `learn` returned to the policy that is scored."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
-from linmdp_agents.least_squares import linear_fit
+from linmdp_agents.least_squares import FittedPolicy, linear_fit
 from linmdp_agents.least_squares.functions import Linear, RewardFunction, RewardLike, as_table
+from linmdp_agents.loop.deployment import allowed_only
 from linmdp_agents.loop.interface import Planner, RewardFreeAgent
 from linmdp_agents.loop.logs import Log
 from linmdp_agents.loop.meter import Meter
-from linmdp_envs import ContinuousMDP, LinearMDP, Outcome
-from linmdp_envs.policies import PolicyLike
+from linmdp_agents.loop.task import Task
+from linmdp_envs import ContinuousMDP, Features, LinearMDP, Outcome
+from linmdp_envs.data.origin import Origin
+from linmdp_envs.domain import Domain
+from linmdp_envs.models.continuous import ContinuousFeatures
+from linmdp_envs.policies import BasePolicy, PolicyLike, as_policy, is_policy
 
 _RIDGE = 1e-3
 
 
-def recommendation(agent: object, learnt: Any, meter: Meter, log: Log | None) -> PolicyLike:
+def recommendation(
+    agent: object, learnt: Any, meter: Meter, log: Log | None, offline: object
+) -> BasePolicy:
     """A reward-free agent recommends its plan for the reward, which it is shown only now."""
-    name = type(agent).__name__
+    name, task = type(agent).__name__, meter.task
     if learnt is None:
         raise ValueError(f"{name}.learn returned None, not the policy that it recommends")
+    provenance: dict[str, Any] = {"agent": name}
+    if not task.n_states and (origin := Origin.of(task.env)).is_rebuildable:
+        # From this, a saved policy gets the environment's own features again.
+        provenance["environment"] = {"id": origin.id, "kwargs": origin.kwargs}
+    finished = partial(_finished, task.features, _domain_of(task, offline), provenance)
     if meter.traits.reward_free:
-        cast(RewardFreeAgent, agent).planner = planner = _as_planner(name, learnt)
-        return planner.plan(_reward(meter, log))
-    if hasattr(learnt, "plan") and not hasattr(learnt, "probabilities"):
+        explorer = cast(RewardFreeAgent, agent)
+        explorer.planner, explorer._finished = _as_planner(name, learnt), finished
+        return finished(explorer.planner.plan(_reward(meter, log)))
+    if hasattr(learnt, "plan") and not is_policy(learnt):
         raise ValueError(f"{name}.learn returned a planner, so it should subclass RewardFreeAgent")
-    return cast(PolicyLike, learnt)
+    return finished(learnt)
+
+
+def _finished(
+    features: Features, domain: Domain, provenance: dict[str, Any], given: PolicyLike
+) -> BasePolicy:
+    # A search for the worst reward asks for thousands of plans, which need no matching.
+    if isinstance(given, FittedPolicy) and given.features is features:
+        return given.labelled(domain=domain, provenance=provenance)
+    return as_policy(allowed_only(given, features), domain).labelled(provenance=provenance)
+
+
+def _domain_of(task: Task, offline: object) -> Domain:
+    """The task, in the names of its log."""
+    features, first = task.features, task.first_action
+    states, actions, columns = (
+        getattr(offline, name, None) for name in ("state_names", "action_names", "state_columns")
+    )
+    if first:
+        actions = tuple(str(first + a) for a in range(features.n_actions))
+    is_continuous = isinstance(features, ContinuousFeatures) or bool(
+        task.known and isinstance(task.known.mdp, ContinuousMDP)
+    )
+    return Domain(
+        features.horizon,
+        task.n_states,
+        features.n_actions,
+        states if len(states or ()) == task.n_states else None,
+        actions if len(actions or ()) == features.n_actions else None,
+        columns,
+        () if task.n_states else task.codec.state_space.shape or (),
+        first_action=first,
+        step_at=0 if task.shows_step else -1 if is_continuous else None,
+        space=task.env.observation_space,
+    )
 
 
 @dataclass(frozen=True)

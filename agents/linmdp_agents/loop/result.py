@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from pathlib import Path
+from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from linmdp_agents.least_squares import FittedPolicy
-from linmdp_agents.loop.result_file import write_result
 from linmdp_envs.arrays import Floats, Ints
+from linmdp_envs.data.files import unpacked
 from linmdp_envs.display import html_table
-from linmdp_envs.policies import Mixture, PolicyLike
+from linmdp_envs.policies import BasePolicy, TabularPolicy, record_of, tabulate
+from linmdp_envs.policy_files import read_policy_record
+from linmdp_envs.storage import native
+from linmdp_envs.storage.archive import read_archive
 from linmdp_envs.storage.atomic import PathLike
+from linmdp_envs.storage.records import Record, read_record, write_record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,13 +26,17 @@ if TYPE_CHECKING:
 
     from linmdp_envs import Dataset
 
+FORMAT, VERSION = "linmdp result", 2
+_NUMBERS = ("value", "standard_error", "numerical_error", "optimal_value", "steps")
+_STORED = (*_NUMBERS, "values", "returns", "deployed_at", "exact", "reward_given", "log_used")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
     """The scores of what an agent played and of what it recommends, and the data it collected."""
 
     #: The recommended policy and its value, with the standard error, which is 0 if `exact`.
-    policy: PolicyLike
+    policy: BasePolicy
     value: float
     standard_error: float
     #: On a continuous model, how far `value`, `gap`, V* and each episode's regret may be off.
@@ -50,8 +57,6 @@ class Result:
     #: True if a log was given and the agent read it.
     log_used: bool
     _collect: Callable[[], Dataset] = field(kw_only=True)
-    #: (H, S, A), where states are numbered.
-    _shape: tuple[int, int, int] | None = field(kw_only=True)
 
     @property
     def regret(self) -> Floats:
@@ -124,24 +129,15 @@ class Result:
         return ax
 
     def save(self, path: PathLike, policy: bool = True) -> None:
-        """Write the scores, the data and the `policy` to an .npz file, for `load_result`.
-
-        A policy is kept as tables where states are numbered, and elsewhere as linear weights.
-        """
-        files: dict[str, Callable[[Path], None]] = {"data": partial(self.data.save, compress=True)}
-        if policy and self._shape:
-            files["tables"] = partial(Mixture([self.policy]).save, shape=self._shape)
-        elif policy:
-            files["weights"] = self._save_weights
-        write_result(path, self, self._shape, files)
-
-    def _save_weights(self, path: Path) -> None:
+        """Write the scores, the data and the `policy` to an .npz file, for `load_result`."""
+        record = {name: getattr(self, name) for name in _STORED}
+        record |= {name: None for name in _NUMBERS if np.isnan(record[name])}
+        record["data"] = dict(zip(("metadata", "arrays"), self.data.packed(), strict=True))
         try:
-            if not isinstance(self.policy, FittedPolicy):
-                raise ValueError(f"a {type(self.policy).__name__} is neither a table nor linear")
-            self.policy.save(path)
+            record["policy"] = record_of(self.policy) if policy else None
         except ValueError as error:
             raise ValueError(f"{error}; save(path, policy=False) keeps the rest") from error
+        write_record(path, FORMAT, VERSION, record)
 
     def _facts(self) -> dict[str, str]:
         facts = {"episodes": f"{self.episodes}", "deployments": f"{self.deployments}"}
@@ -174,3 +170,19 @@ class Result:
         if self.reward_given:
             facts["reward"] = "given only after exploring"
         return html_table("Result", self._facts() | facts)
+
+
+def read_result(path: PathLike) -> tuple[dict[str, Any], Record | None]:
+    """The fields of a result, and the record of its policy. Use it within `reading_record`."""
+    record = read_record(path, FORMAT, VERSION, {})
+    if record["version"] == 1:  # Its parts are whole files, kept as bytes.
+        data = read_archive(BytesIO(record["data"]), native.FORMAT, native.VERSION)
+        part = record.get("tables", record.get("weights"))
+        policy = None if part is None else read_policy_record(BytesIO(part))
+        if policy and "tables" in record and len(policy["weights"]) == 1:
+            table = tabulate(policy["members"][0]["array"], tuple(record["shape"]))
+            policy = record_of(TabularPolicy(table))
+    else:
+        data, policy = (record["data"]["metadata"], record["data"]["arrays"]), record["policy"]
+    fields = {name: np.nan if record[name] is None else record[name] for name in _STORED}
+    return fields | {"_collect": partial(unpacked, *data)}, policy

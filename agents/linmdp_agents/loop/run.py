@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from linmdp_agents.loop.deployment import allowed_only
 from linmdp_agents.loop.interface import Agent, RewardFreeAgent, budget_of, traits_of
 from linmdp_agents.loop.logs import Log
 from linmdp_agents.loop.meter import Meter, Watcher
@@ -22,7 +21,7 @@ from linmdp_envs import Dataset, Transitions, checks
 from linmdp_envs.available import AvailableLike
 from linmdp_envs.environments.wrapping import Env
 from linmdp_envs.features.given import FeaturesLike
-from linmdp_envs.policies import PolicyLike
+from linmdp_envs.policies import BasePolicy
 
 #: Above this many states, only about `_CHECKPOINTS` episodes are scored by default.
 _MANY_STATES = 10_000
@@ -90,8 +89,7 @@ def run(
             meter.rewards.note(log.tuples)
         learnt = agent.learn(MeteredLoop(meter, log.shown_to(traits) if log else None, agent_rng))
         meter.close(name)
-    policy = allowed_only(recommendation(agent, learnt, meter, log), task.features)
-    return _result(meter, policy, seed, name)
+    return _result(meter, recommendation(agent, learnt, meter, log, offline), seed, name)
 
 
 def _score_every(given: int | None, task: Task, budget: int) -> int:
@@ -100,7 +98,7 @@ def _score_every(given: int | None, task: Task, budget: int) -> int:
     return math.ceil((budget or 1) / _CHECKPOINTS) if (task.n_states or 0) > _MANY_STATES else 1
 
 
-def _result(meter: Meter, policy: PolicyLike, seed: int, name: str) -> Result:
+def _result(meter: Meter, policy: BasePolicy, seed: int, name: str) -> Result:
     task, returns = meter.task, meter.record.returns()
     score = meter.scorer.recommended(policy)
     return Result(
@@ -115,7 +113,6 @@ def _result(meter: Meter, policy: PolicyLike, seed: int, name: str) -> Result:
         reward_given=meter.traits.reward_free,
         log_used=meter.log_used,
         _collect=partial(_dataset, meter.record, task.env, seed, name),
-        _shape=task.features.shape if task.n_states else None,
     )
 
 
