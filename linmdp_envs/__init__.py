@@ -34,6 +34,7 @@ from linmdp_envs.features import (
     BatchFeatures,
     Features,
     FunctionFeatures,
+    KernelFeatures,
     OneHotFeatures,
     TableFeatures,
 )
@@ -69,6 +70,7 @@ __all__ = [
     "FeatureObservation",
     "Features",
     "FunctionFeatures",
+    "KernelFeatures",
     "LinearMDP",
     "LinearMDPEnv",
     "LinearVectorEnv",

@@ -52,6 +52,12 @@ def positive(name: str, value: object) -> float:
     raise ValueError(f"{name} must be a finite number above 0, got {value!r}")
 
 
+def discount(name: str, value: object) -> float:
+    if isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < 1:
+        return float(value)
+    raise ValueError(f"{name} must be a discount of at least 0 and below 1, got {value!r}")
+
+
 def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, got {value!r}")

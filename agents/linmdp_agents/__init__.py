@@ -13,6 +13,7 @@ from linmdp_agents.hybrid.hyq import HyQ
 from linmdp_agents.hybrid.hyrule import Hyrule
 from linmdp_agents.hybrid.rappel import Rappel
 from linmdp_agents.hybrid.three_stage import ThreeStageHybrid
+from linmdp_agents.least_squares.regression import FunctionClass
 from linmdp_agents.loading import load_policy, load_result
 from linmdp_agents.loop.interface import Agent, Loop, Planner, RewardFreeAgent, Traits, traits_of
 from linmdp_agents.loop.result import Result
@@ -60,6 +61,7 @@ __all__ = [
     "ErrorTrace",
     "ExhaustiveDesign",
     "Francis",
+    "FunctionClass",
     "HyQ",
     "Hyrule",
     "Larfe",

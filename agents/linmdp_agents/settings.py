@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from linmdp_agents.least_squares import LinearFit
+from linmdp_agents.least_squares import LinearFit, linear_fit
+from linmdp_agents.least_squares.discounted import KERNEL_RIDGE
 from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_envs import Transitions, checks
 from linmdp_envs.checks import Settings, setting
@@ -13,19 +14,57 @@ from linmdp_envs.policies import PolicyLike
 
 #: The default `growth` where states are not numbered, so that a refit reads every one seen.
 _GROWTH = 0.1
+#: That for features which each refit also has to make again.
+_KERNEL_GROWTH = 0.15
 
 
 @dataclass(kw_only=True)
 class LinearAgent(Settings):
-    """With `stationary`, all steps share their data, as suits a problem that never changes."""
+    """With `stationary`, all steps share their data, as suits a problem that never changes.
 
-    stationary: bool = setting(False, checks.flag)
+    By default they do so on an environment that has a time limit of its own and no model.
+    """
+
+    stationary: bool | None = setting(None, checks.flag)
     #: The traits of the algorithm, whatever its settings.
     role: ClassVar[Traits] = Traits()
 
     @property
     def traits(self) -> Traits:
         return replace(self.role, stationary=self.stationary)
+
+
+@dataclass(kw_only=True)
+class DiscountingAgent(LinearAgent):
+    """With a discount `gamma`, it learns one Q for all steps. Kernel features imply 0.99."""
+
+    gamma: float | None = setting(None, checks.discount)
+
+    @property
+    def traits(self) -> Traits:
+        return super().traits if self.gamma is None else replace(super().traits, stationary=True)
+
+    def discounts(self, loop: Loop) -> bool:
+        """Whether it learns one discounted Q on this problem."""
+        if (discounts := self.gamma is not None or loop.features.from_data) and (
+            self.stationary is False
+        ):
+            raise ValueError("stationary=False needs fixed features and no gamma")
+        return discounts
+
+    def empty_fit(self, loop: Loop) -> LinearFit:
+        """The ridge fit that these settings ask for."""
+        return linear_fit(loop.features, self.ridge_on(loop), self.stationary, self.gamma)
+
+    def ridge_on(self, loop: Loop) -> float:
+        """Its `ridge`. The default is for fixed features, so kernel features have their own."""
+        ridge: float = getattr(self, "ridge", KERNEL_RIDGE)
+        is_default = ridge == getattr(type(self), "ridge", None)
+        return (
+            KERNEL_RIDGE
+            if self.discounts(loop) and loop.features.from_data and is_default
+            else ridge
+        )
 
 
 @dataclass(kw_only=True)
@@ -42,9 +81,10 @@ class RefittingAgent(LinearAgent):
         """The episodes to play between refits, which add up to `episodes` or to what remains."""
         growth = self.growth
         if growth is None:
-            growth = 0 if loop.features.n_states else _GROWTH
+            reads_sums = loop.features.n_states and getattr(self, "gamma", None) is None
+            growth = 0 if reads_sums else _KERNEL_GROWTH if loop.features.from_data else _GROWTH
         start = loop.played
-        stop = start + (loop.remaining if episodes is None else episodes)
+        stop = start + (loop.remaining if episodes is None else min(episodes, loop.remaining))
         while (played := loop.played) < stop:
             yield min(int(growth * (played - start)) or 1, stop - played)
 

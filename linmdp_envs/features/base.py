@@ -38,6 +38,10 @@ class Features(Immutable, ABC):
     available: Available | None = None
     #: Whether phi is the indicator of coordinate s * A + a.
     one_hot: bool = False
+    #: Whether they are made from the data, and again at each refit.
+    from_data: bool = False
+    #: Whether all steps share their data, unless an agent says otherwise.
+    pooled: bool = False
     #: A few states, from which the sizes and units were first read.
     examples: States | None = None
     #: No entry of `flat` is larger than this in size.
@@ -61,6 +65,10 @@ class Features(Immutable, ABC):
         features = copy.copy(self)
         features.available = available
         return features
+
+    def fitted(self, states: States, rng: np.random.Generator) -> Self:
+        """The features that n states give, if they are made `from_data`."""
+        return self
 
     @property
     def shape(self) -> tuple[int, int, int]:

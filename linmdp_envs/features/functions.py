@@ -92,17 +92,7 @@ class FunctionFeatures(Features):
             return False
 
     def states_of(self, observations: ArrayLike) -> States:
-        states = self._codec.states(observations)
-        if (
-            self.examples is not None
-            and states.size
-            and (not states.ndim or states.shape[1:] != self.examples.shape[1:])
-        ):
-            raise ValueError(
-                f"observations must be a batch of shape {('n', *self.examples.shape[1:])}, such as "
-                f"[observation]; got shape {states.shape}"
-            )
-        return states
+        return self._codec.batch(observations, self.examples)
 
     def observations_of(self, states: States) -> States:
         return self._codec.observations(states)

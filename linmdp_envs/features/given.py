@@ -10,6 +10,7 @@ from linmdp_envs.arrays import States
 from linmdp_envs.features.base import Features
 from linmdp_envs.features.finite import TableFeatures
 from linmdp_envs.features.functions import BatchFeatures, FeatureFunction, FunctionFeatures
+from linmdp_envs.features.kernel import KernelFeatures
 from linmdp_envs.features.observations import Codec
 
 #: A feature map, a function, or an (H, S, A, d) or (S, A, d) array.
@@ -26,6 +27,10 @@ def as_features(
     """The feature map of a problem with these sizes, of which `examples` are some states."""
     if isinstance(given, FunctionFeatures):
         given = given.function
+    if isinstance(given, KernelFeatures):
+        if examples.ndim == 1 or not n_actions:
+            raise ValueError("kernel features need vector observations, and known actions")
+        return given.for_problem(horizon, n_actions, examples, codec or Codec())
     if isinstance(given, Features):
         features = given
     elif isinstance(given, BatchFeatures) or callable(given):

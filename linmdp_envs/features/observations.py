@@ -21,8 +21,8 @@ class Codec:
     space: gym.Space[Any] | None = None
 
     def __post_init__(self) -> None:
-        if self.space is not None and not self.space.is_np_flattenable:
-            raise ValueError(f"observations must be numbers of a fixed size, got {self.space}")
+        if self.space is not None:
+            _check_numeric(self.space, "the observation")
 
     @cached_property
     def _flattened(self) -> gym.Space[Any] | None:
@@ -55,9 +55,34 @@ class Codec:
                 f"observations must be a batch from {self._flattened}, such as [observation]"
             ) from error
 
+    def batch(self, observations: Any, examples: States | None) -> States:
+        """The same, checked to be shaped like some `examples`."""
+        states = self.states(observations)
+        if examples is None or not states.size:
+            return states
+        if not states.ndim or states.shape[1:] != examples.shape[1:]:
+            raise ValueError(
+                f"observations must be a batch of shape {('n', *examples.shape[1:])}, such as "
+                f"[observation]; got shape {states.shape}"
+            )
+        return states
+
     def observations(self, states: States) -> States:
         """n states as one array: (n, k) for a Tuple of k like parts, and otherwise with fields."""
         return states if self._flattened is None else _unflattened(self._flattened, states)
+
+
+def _check_numeric(space: gym.Space[Any], name: str) -> None:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.spaces
+        for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
+            _check_numeric(part, f"{name}[{key!r}]")
+    elif not isinstance(space, (*_ARRAY_SPACES, spaces.MultiBinary, spaces.OneOf, spaces.Text)):
+        raise ValueError(
+            f"observations must be numbers of a fixed size, but {name} is a "
+            f"{type(space).__name__}: drop it with gymnasium.wrappers.FilterObservation, or encode "
+            "it with a wrapper"
+        )
 
 
 def _unflattened(space: gym.Space[Any], rows: States) -> States:

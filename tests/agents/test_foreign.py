@@ -66,7 +66,6 @@ def test_a_users_features_can_replace_those_of_a_known_model():
 @pytest.mark.parametrize(
     ("agent", "env_id", "features", "message"),
     [
-        (HyQ(), "CartPole-v1", None, "needs `features`"),
         (HyQ(), "CliffWalking-v1", lambda _: np.eye(4), "needs a `horizon`"),
         (HyQ(), "Pendulum-v1", lambda _: np.eye(2), "discrete actions"),
         (HyQ(), "CartPole-v1", lambda x: x, r"must have shape \(A=2, d\)"),

@@ -155,18 +155,16 @@ def test_hyq_variants_open_a_lock(agent, deployments):
 
 def test_a_roll_in_keeps_one_tuple_and_a_tight_norm_bound_binds():
     class Recording:
-        def regressor(self, features, h, balanced, rng):
+        def regressor(self, features, rng):
             return self
 
-        def add(self, tuples, offline):
-            added.append(tuples.step.tolist())
-
-        def fit(self, target):
+        def fit(self, batch):
+            held[batch.points.h] = len(batch.targets)
             return lambda points: np.zeros((len(points), 4))
 
-    env, added = gym.make("LinearLock-v0", horizon=3), []
+    env, held = gym.make("LinearLock-v0", horizon=3), {}
     run(HyQ(Recording(), roll_in=True, batch=2), env, 7)
-    assert added == [[0, 0], [1, 1], [2, 2], [0]]
+    assert held == {0: 3, 1: 2, 2: 2}
     policy = run(
         HyQ(norm_bound=0.1), env, 20, offline=le.generate_dataset(env, "expert", 50)
     ).policy

@@ -6,9 +6,11 @@ import pytest
 
 import linmdp_envs as le
 from linmdp_agents import FQI, HyQ, run
+from linmdp_agents.least_squares import bounds_of_range
+from linmdp_agents.least_squares.function_classes import fit_for
 from linmdp_agents.least_squares.neural import Inputs, Neural, Objective, softmax
 from linmdp_agents.least_squares.points import Points
-from linmdp_agents.least_squares.regression import Target
+from linmdp_agents.least_squares.regression import Samples, Target
 
 WRONG_ACTION_PAYS = 0.05
 
@@ -95,12 +97,14 @@ def test_the_heads_agree_with_one_big_least_squares(objective):
 def fitted_table(*parts, balanced=False):
     """Q of 3 states and 2 actions, from (states, actions, rewards) offline and then online."""
     features = le.OneHotFeatures(1, 3, 2)
-    regressor = Neural().regressor(features, 0, balanced, np.random.default_rng(0))
+    regressor = Neural().regressor(features, np.random.default_rng(0))
+    samples = Samples(features, 0, balanced)
     for index, columns in enumerate(parts):
         states, actions, rewards = map(np.array, columns)
         tuples = le.Transitions(0 * states, states, actions, rewards, states, states >= 0)
-        regressor.add(tuples, offline=index == 0)
-    return regressor.fit(Target(0, None, logged=True))(Points(features, 0, np.arange(3)))
+        samples.add(tuples, offline=index == 0)
+    batch = samples.batch(Target(0, None, logged=True), varies=False)
+    return regressor.fit(batch)(Points(features, 0, np.arange(3)))
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1, 0), (20, -30), (1e-8, 0), (1e8, 1e9)])
@@ -118,7 +122,9 @@ def test_online_tuples_weigh_as_asked(balanced, mean):
 
 
 def test_no_tuples_give_zero_and_one_gives_its_reward():
-    np.testing.assert_array_equal(fitted_table(), 0)
+    features = le.OneHotFeatures(1, 3, 2)
+    empty = fit_for("neural", features, np.random.default_rng(0), 1.0, False, None)
+    np.testing.assert_array_equal(empty.sweep(bounds_of_range((0, 1), 1)).q(0, [0, 1, 2]), 0)
     np.testing.assert_allclose(fitted_table(([1], [0], [-7.0])), -7)
 
 

@@ -88,7 +88,7 @@ def learnt(agent: Agent, problem: Problem, seed: int = 0) -> BasePolicy:
     if problem.stationary:
         if isinstance(agent, LinearAgent) and is_dataclass(agent):
             agent = replace(agent, stationary=True)
-        tuples = with_steps(tuples, problem.horizon, traits_of(agent).stationary)
+        tuples = with_steps(tuples, problem.horizon, bool(traits_of(agent).stationary))
     policy = agent.learn(_LogLoop(features, np.random.default_rng(seed), tuples, problem))
     if policy is None:
         raise ValueError(

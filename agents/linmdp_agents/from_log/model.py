@@ -63,7 +63,7 @@ class EmpiricalModel:
         ridge: float = 1e-3,
         plan_bonus: float = 0.0,
         start: ArrayLike | None = None,
-        stationary: bool = False,
+        stationary: bool | None = False,
         *,
         available: AvailableLike | None = None,
     ) -> None:
@@ -75,6 +75,7 @@ class EmpiricalModel:
                 )
             features = TableFeatures(features)
         self.horizon = features.horizon
+        stationary = features.pooled if stationary is None else stationary
         tuples = None if log is None else reward_free_tuples(log, features, stationary)
         names = getattr(log, "state_names", None), getattr(log, "action_names", None)
         if available is not None:

@@ -13,7 +13,7 @@ from linmdp_agents.least_squares.function_classes import (
     fit_for,
 )
 from linmdp_agents.loop.interface import Loop
-from linmdp_agents.settings import BudgetedAgent
+from linmdp_agents.settings import BudgetedAgent, DiscountingAgent
 from linmdp_envs import BasePolicy, Policy, Transitions, UniformPolicy, checks
 from linmdp_envs.arrays import Floats, States
 from linmdp_envs.checks import setting
@@ -23,7 +23,7 @@ _COSTLY_ROUNDS = 20
 
 
 @dataclass
-class HyQ(BudgetedAgent):
+class HyQ(BudgetedAgent, DiscountingAgent):
     """Fitted Q-iteration on offline and online data together, with greedy play and no bonus.
 
     `function_class` is "linear", "neural", a scikit-learn-style regressor or a `FunctionClass`.
@@ -59,16 +59,18 @@ class HyQ(BudgetedAgent):
         fit, batches = self._empty_fit(loop), self._batches(loop)
         fit.add(loop.offline, offline=True)
         policy: Policy = UniformPolicy(loop.n_actions)  # greedy in f = 0
-        if self.deployments and loop.offline is not None:
-            policy = fit.sweep(loop.bounds)  # There is no deployment to spare.
+        if loop.offline is not None:
+            policy = fit.sweep(loop.bounds)
         while loop.remaining:
             fit.add(self._collect(loop, policy, next(batches)))
-            policy = fit.sweep(loop.bounds)
+            policy = fit.sweep(loop.bounds, rough=loop.remaining > 0)
         return policy
 
     def _empty_fit(self, loop: Loop) -> Fit:
-        settings = (self.ridge, self.stationary, self.norm_bound, self.weighting == "half")
-        return fit_for(self.function_class, loop.features, loop.rng, *settings)
+        settings = (self.ridge_on(loop), self.stationary, self.gamma, self.norm_bound)
+        return fit_for(
+            self.function_class, loop.features, loop.rng, *settings, self.weighting == "half"
+        )
 
     def _batches(self, loop: Loop) -> Iterator[int]:
         """The tuples per step of each round."""

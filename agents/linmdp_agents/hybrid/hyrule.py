@@ -17,7 +17,7 @@ from linmdp_agents.least_squares import (
 )
 from linmdp_agents.least_squares.functions import BySteps, tabulated_if_finite
 from linmdp_agents.least_squares.variance import relative_variance
-from linmdp_agents.loop.interface import Loop
+from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_agents.settings import RefittingAgent, until_doubled
 from linmdp_envs import Policy, Transitions, checks
 from linmdp_envs.arrays import Floats
@@ -36,6 +36,7 @@ class Hyrule(RefittingAgent):
     bonus: float = setting(0.2, checks.number, 0)
     ridge: float = setting(0.01, checks.positive)
     max_weight: float = setting(3.0, checks.number, 1)
+    role = Traits(needs_fixed_features=True)
 
     def learn(self, loop: Loop) -> Policy:
         fit, rounds = linear_fit(loop.features, self.ridge, self.stationary), self.rounds(loop)

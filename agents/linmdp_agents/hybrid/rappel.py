@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares.variance import VarianceWeightedFit
-from linmdp_agents.loop.interface import Loop
+from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_agents.settings import RefittingAgent
 from linmdp_envs import Policy, Transitions, checks
 from linmdp_envs.checks import setting
@@ -19,6 +19,7 @@ class Rappel(RefittingAgent):
 
     penalty: float = setting(0.003, checks.number, 0)
     ridge: float = setting(0.01, checks.positive)
+    role = Traits(needs_fixed_features=True)
 
     def learn(self, loop: Loop) -> Policy:
         model = EmpiricalModel(loop.features, loop.offline, self.ridge, stationary=self.stationary)

@@ -7,9 +7,11 @@ from linmdp_agents.least_squares.functions import StepFunction, mapped
 from linmdp_agents.least_squares.history import RunningSum, Tightened
 from linmdp_agents.least_squares.points import Points, WeightedPoints
 from linmdp_agents.least_squares.policies import FittedPolicy, softmax_policy
+from linmdp_agents.least_squares.regression import Batch
 from linmdp_agents.least_squares.sweep import Fit, LinearFit
 
 __all__ = [
+    "Batch",
     "Bounds",
     "Fit",
     "FittedPolicy",

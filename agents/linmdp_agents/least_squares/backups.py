@@ -1,12 +1,12 @@
 """The two choices in a backup: how a fitted Q is adjusted, and how it becomes a policy."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
-from linmdp_agents.least_squares.functions import StepFunction
+from linmdp_agents.least_squares.functions import StepFunction, zero
 from linmdp_agents.least_squares.gram import Gram
 from linmdp_agents.least_squares.points import Points
 from linmdp_agents.least_squares.ridge import LinearEstimate
@@ -60,10 +60,15 @@ class Noise:
         draws = q.gram.sample(self.rng, checks.integer("samples", self.samples))
         return Perturbed(q, self.scale * (q.high - q.low) * draws)
 
+    def drawn_into(self, q: StepQ, unit: float) -> StepQ:
+        """The same as a term of Q, beside its reward, with `unit` for R_h."""
+        draws = self.scale * unit * q.gram.sample(self.rng, checks.integer("samples", self.samples))
+        return replace(q, reward=Perturbed(q.reward or zero, draws))
+
 
 @dataclass(frozen=True, eq=False)
 class Perturbed:
-    q: StepQ
+    q: StepFunction
     draws: Floats  # (M, d)
 
     def __call__(self, points: Points) -> Floats:

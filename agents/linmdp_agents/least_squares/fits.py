@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from linmdp_agents.least_squares.functions import StepFunction
+from linmdp_agents.least_squares.discounted import DiscountedFit
+from linmdp_agents.least_squares.functions import StepFunction, zero
 from linmdp_agents.least_squares.fused import FusedFit
 from linmdp_agents.least_squares.gram import Gram
 from linmdp_agents.least_squares.points import Points, WeightedPoints, row_blocks
-from linmdp_agents.least_squares.regression import Regressor, Target
+from linmdp_agents.least_squares.regression import Regressor, Samples, Target
 from linmdp_agents.least_squares.ridge import Ridge
 from linmdp_agents.least_squares.sweep import Fit, LinearFit
 from linmdp_envs import Features, Outcome, Transitions
@@ -22,19 +23,26 @@ class StepwiseFit(Fit):
     """A regressor of any kind for each step."""
 
     def __init__(
-        self, features: Features, regressors: Sequence[Regressor], stationary: bool = False
+        self, features: Features, regressors: Sequence[Regressor], stationary: bool, balanced: bool
     ) -> None:
         super().__init__(features, stationary)
+        steps = range(1 if stationary else features.horizon)
+        self._samples = [Samples(features, h, balanced) for h in steps]
         self.regressors = regressors
 
     def _add(self, tuples: Transitions, offline: bool, weights: Floats | None) -> None:
-        if weights is not tuples.weight:
-            raise ValueError("weights need the linear function class")
-        for h, part, _ in _by_step(self, tuples, None):
-            self.regressors[h].add(part, offline)
+        if self.stationary:
+            self.survey.check_stationary(tuples.state)
+            self.survey.check_stationary(tuples.next_state[~tuples.terminated])
+        for h, part, part_weights in _by_step(self, tuples, weights, self.stationary):
+            self._samples[h].add(replace(part, weight=part_weights), offline)
 
     def _fit(self, target: Target) -> StepFunction:
-        return self.regressors[target.h].fit(target)
+        samples = self._samples[target.h % len(self._samples)]
+        if not len(samples):
+            return zero
+        varies = self.stationary and not self.survey.stationary
+        return self.regressors[target.h].fit(samples.batch(target, varies))
 
 
 class RidgeFit(LinearFit):
@@ -117,11 +125,17 @@ _MOST_FUSED_STATES = 2000
 _LARGEST_FUSED_ONE_HOT = 100
 
 
-def linear_fit(features: Features, ridge: float, stationary: bool = False) -> LinearFit:
+def linear_fit(
+    features: Features, ridge: float, stationary: bool | None = False, gamma: float | None = None
+) -> LinearFit:
     """An empty ridge fit, of the kind that is fastest for these features.
 
-    If `stationary`, every step's regression reads the tuples of all steps.
+    If `stationary`, every step's regression reads the tuples of all steps; None leaves that to
+    the problem. With a discount `gamma`, which kernel features imply, there is one Q for all steps.
     """
+    if gamma is not None or features.from_data:
+        return DiscountedFit(features, ridge, gamma)
+    stationary = features.pooled if stationary is None else stationary
     size, most = (
         (features.dim, _LARGEST_FUSED_ONE_HOT)
         if features.one_hot

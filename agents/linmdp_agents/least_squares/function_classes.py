@@ -6,11 +6,12 @@ from typing import Any, Literal, Protocol, TypeAlias, cast
 
 import numpy as np
 
+from linmdp_agents.least_squares.discounted import DiscountedFit
 from linmdp_agents.least_squares.fits import RidgeFit, StepwiseFit, linear_fit
 from linmdp_agents.least_squares.points import Points
-from linmdp_agents.least_squares.regression import FunctionClass, Samples, Target
+from linmdp_agents.least_squares.regression import Batch, FunctionClass
 from linmdp_agents.least_squares.sweep import Fit
-from linmdp_envs import Features, Transitions
+from linmdp_envs import Features
 from linmdp_envs.arrays import Floats
 
 
@@ -26,30 +27,19 @@ class SklearnClass:
 
     estimator: SklearnRegressor
 
-    def regressor(
-        self, features: Features, h: int, balanced: bool, rng: np.random.Generator
-    ) -> "_SklearnStep":
-        return _SklearnStep(self.estimator, Samples(features, h, balanced), rng)
+    def regressor(self, features: Features, rng: np.random.Generator) -> "_SklearnModel":
+        return _SklearnModel(self.estimator, rng)
 
 
 @dataclass
-class _SklearnStep:
+class _SklearnModel:
     estimator: SklearnRegressor
-    samples: Samples
     rng: np.random.Generator
 
-    def add(self, tuples: Transitions, offline: bool) -> None:
-        self.samples.add(tuples, offline)
-
-    def fit(self, target: Target) -> "_SklearnEstimate":
-        samples = self.samples
-        if not len(samples):
-            return _SklearnEstimate(None)
-        model = self._fresh_model()
-        inputs = samples.points.phi[np.arange(len(samples)), samples.actions]
-        weights = samples.weights()
-        options = {"sample_weight": weights} if (weights != 1).any() else {}
-        model.fit(inputs, samples.targets(target), **options)
+    def fit(self, batch: Batch) -> "_SklearnEstimate":
+        model, rows = self._fresh_model(), np.arange(len(batch.actions))
+        options = {"sample_weight": batch.weights} if (batch.weights != 1).any() else {}
+        model.fit(_inputs(batch.points)[rows, batch.actions], batch.targets, **options)
         return _SklearnEstimate(model)
 
     def _fresh_model(self) -> SklearnRegressor:
@@ -67,14 +57,20 @@ class _SklearnStep:
 
 @dataclass(frozen=True)
 class _SklearnEstimate:
-    model: SklearnRegressor | None
+    model: SklearnRegressor
 
     def __call__(self, points: Points) -> Floats:
-        n_points, n_actions, dim = points.phi.shape
-        if self.model is None:
-            return np.zeros((n_points, n_actions))
-        predicted = self.model.predict(points.phi.reshape(-1, dim))
-        return np.asarray(predicted, np.float64).reshape(n_points, n_actions)
+        inputs = _inputs(points)
+        predicted = self.model.predict(inputs.reshape(-1, inputs.shape[2]))
+        return np.asarray(predicted, np.float64).reshape(inputs.shape[:2])
+
+
+def _inputs(points: Points) -> Floats:
+    """(n, A, k): the features, or with none the observation and then the action's indicator."""
+    if not points.features.from_data:
+        return points.phi
+    indicators = np.tile(np.eye(points.features.n_actions), (len(points), 1, 1))
+    return np.concatenate([points.inputs[:, None].repeat(indicators.shape[1], 1), indicators], 2)
 
 
 FunctionClassLike: TypeAlias = Literal["linear", "neural"] | FunctionClass | SklearnRegressor
@@ -90,15 +86,22 @@ def fit_for(
     features: Features,
     rng: np.random.Generator,
     ridge: float,
-    stationary: bool,
+    stationary: bool | None,
+    gamma: float | None,
     norm_bound: float | None = None,
     balanced: bool = False,
 ) -> Fit:
     """An empty fit. If `balanced`, offline and online data weigh half each."""
-    if function_class != "linear":
-        functions = _resolved(function_class)
-        steps = [functions.regressor(features, h, balanced, rng) for h in range(features.horizon)]
-        return StepwiseFit(features, steps, stationary)
+    functions = None if function_class == "linear" else _resolved(function_class)
+    if gamma is not None or features.from_data:
+        if norm_bound:
+            raise ValueError("norm_bound needs fixed features, and no gamma")
+        regressor = functions.regressor(features, rng) if functions else None
+        return DiscountedFit(features, ridge, gamma, regressor, balanced)
+    stationary = features.pooled if stationary is None else stationary
+    if functions:
+        steps = [functions.regressor(features, rng) for _ in range(features.horizon)]
+        return StepwiseFit(features, steps, stationary, balanced)
     if balanced or norm_bound:
         return RidgeFit(features, ridge, stationary, balanced, norm_bound)
     return linear_fit(features, ridge, stationary)

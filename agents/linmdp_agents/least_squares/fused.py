@@ -135,10 +135,11 @@ class FusedFit(LinearFit):
         reward: StepFunction | None,
         backup: Backup,
         adjust: Adjustment | None,
+        rough: bool,
     ) -> FittedPolicy:
         is_compiled = backup is maximum or type(backup) in (Follow, Softmax)
         if not is_compiled or not (adjust is None or type(adjust) in (Noise, Tightened)):
-            return super()._sweep(bounds, bonus, reward, backup, adjust)
+            return super()._sweep(bounds, bonus, reward, backup, adjust, rough)
         self._refresh(with_leverage=bonus != 0)
         features, shifts = self.features, bounds.centres(self.survey.spans_constant, reward is None)
         rewards, followed, noise = _NO_TABLE, _NO_POLICY, _NO_TABLE

@@ -19,6 +19,7 @@ class Gram(ABC):
 
     def __init__(self, sums: Floats, ridge: float, units: Units) -> None:
         self.sums, self.ridge, self.units = sums, ridge, units
+        self._by_action: dict[int, Floats] = {}
 
     @abstractmethod
     def solve(self, vector: Floats) -> Floats:
@@ -94,8 +95,7 @@ class DenseGram(Gram):
     def leverage(self, points: Points) -> Floats:
         # A stationary sweep asks this of the same points at every step.
         if points.memo.get("gram") is not self:
-            parts = [_squared_lengths(phi @ self.whitener.T) for _, phi in points.blocks()]
-            points.memo.update(gram=self, leverage=points.by_pair(parts))
+            points.memo.update(gram=self, leverage=points.leverage(self.whitener, self._by_action))
         leverage: Floats = points.memo["leverage"]
         return leverage
 

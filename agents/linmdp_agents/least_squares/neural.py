@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
-from linmdp_agents.least_squares.functions import StepFunction, zero
+from linmdp_agents.least_squares.functions import StepFunction
 from linmdp_agents.least_squares.points import Points
-from linmdp_agents.least_squares.regression import Samples, Target
-from linmdp_envs import Features, Transitions, checks
+from linmdp_agents.least_squares.regression import Batch
+from linmdp_envs import Features, checks
 from linmdp_envs.arrays import Bools, Floats, Immutable, Ints, frozen
 from linmdp_envs.checks import Settings, setting
 
@@ -126,10 +126,8 @@ class Neural(Settings):
         "clusters", checks.one_of, ("clusters", "random")
     )
 
-    def regressor(
-        self, features: Features, h: int, balanced: bool, rng: np.random.Generator
-    ) -> "_NeuralStep":
-        return _NeuralStep(self, Samples(features, h, balanced), rng)
+    def regressor(self, features: Features, rng: np.random.Generator) -> "_NeuralStep":
+        return _NeuralStep(self, rng)
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,31 +199,24 @@ class Objective:
 @dataclass
 class _NeuralStep:
     settings: Neural
-    samples: Samples
     rng: np.random.Generator
     latest: Network | None = None
 
-    def add(self, tuples: Transitions, offline: bool) -> None:
-        self.samples.add(tuples, offline)
-
-    def fit(self, target: Target) -> StepFunction:
-        samples, points = self.samples, self.samples.points
-        if not len(samples):
-            return zero
-        order = np.argsort(samples.actions, kind="stable")
+    def fit(self, batch: Batch) -> StepFunction:
+        points, order = batch.points, np.argsort(batch.actions, kind="stable")
         inputs = Inputs(points.features.flat(points.h, points.states[order]))
-        targets = samples.targets(target)[order]
+        targets = batch.targets[order]
         lowest, spread = targets.min(), np.ptp(targets) or 1.0
         objective = Objective(
             inputs,
-            samples.actions[order],
+            batch.actions[order],
             (targets - lowest) / spread,
-            samples.weights()[order],
+            batch.weights[order],
             points.features.n_actions,
             self.settings.ridge,
         )
         held_out = (order + 1) % _HOLD_OUT_EVERY == 0
-        parameters = self._train(objective, held_out, target.next_estimate)
+        parameters = self._train(objective, held_out, batch.next_estimate)
         heads = objective.best_heads(softmax(inputs.logits(parameters)))
         # The hidden units sum to 1, so a constant added to the heads is added to Q.
         self.latest = Network(inputs.encoder(parameters), frozen(lowest + spread * heads))

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, States
-from linmdp_envs.features import Features
+from linmdp_envs.features import Features, KernelFeatures
 
 BLOCK_ENTRIES = 2**20
 
@@ -55,6 +56,11 @@ class Points:
     def masked(self, q: Floats) -> Floats:
         """Q (n, A), with minus infinity for the actions that are not allowed."""
         return q if (allowed := self.allowed) is None else np.where(allowed, q, -np.inf)
+
+    @property
+    def inputs(self) -> Floats:
+        """(n, k): the states as a network reads them; with no features, the observations."""
+        return self.features.flat(self.h, self.states)
 
     def at_step(self, h: int) -> Self:
         """The same states at another step, which must have the same features."""
@@ -107,6 +113,11 @@ class Points:
             total += (phi.T * mass[rows].ravel()) @ phi
         return total
 
+    def leverage(self, whitener: Floats, by_action: dict[int, Floats]) -> Floats:
+        """(n, A): |whitener phi|^2. `by_action` keeps what serves any points under it."""
+        whitened = (phi @ whitener.T for _, phi in self.blocks())
+        return self.by_pair([np.einsum("nd,nd->n", rows, rows) for rows in whitened])
+
     @cached_property
     def _is_small(self) -> bool:
         sets = 1 if self._shared else self.features.horizon
@@ -128,6 +139,59 @@ class OneHotPoints(Points):
         return self.mean(mass)
 
 
+class KroneckerPoints(Points):
+    """The same for phi(s, a) = mixing[a] (x) psi(s), from psi (n, m) alone.
+
+    Single precision halves the time of an iteration, and is far finer than such features' fit.
+    """
+
+    features: KernelFeatures
+
+    @cached_property
+    def _psi(self) -> NDArray[np.float32]:
+        features = self.features
+        size = features.dim // features.n_actions
+        if len(self) * size <= BLOCK_ENTRIES:
+            return features.of_states(self.states).astype(np.float32)
+        checks.fits_in_memory("the kernel features of the data", 8 * len(self) * size)
+        psi = np.empty((len(self), size), np.float32)
+        for rows in row_blocks(len(self), features):
+            psi[rows] = features.of_states(self.states[rows])
+        return psi
+
+    def linear(self, weights: Floats) -> Floats:
+        if weights.ndim > 1:
+            return np.stack([self.linear(column) for column in weights.T], axis=2)
+        by_action = self._mixed(weights).astype(np.float32)
+        return (self._psi @ by_action.T).astype(np.float64)
+
+    def mean(self, mass: Floats) -> Floats:
+        return self._mixed(mass.T.astype(np.float32) @ self._psi).ravel()
+
+    def second_moment(self, mass: Floats) -> Floats:
+        psi, mixing = self._psi, self.features.mixing
+        sums = np.zeros((len(mixing), psi.shape[1], psi.shape[1]))
+        for rows in row_blocks(len(self), self.features):
+            for action, weights in enumerate(mass[rows].T):
+                scaled = psi[rows][weights > 0] * np.sqrt(weights[weights > 0, None])
+                sums[action] += scaled.T @ scaled
+        blocks = np.tensordot(mixing[:, :, None] * mixing[:, None], sums, (0, 0))
+        return blocks.swapaxes(1, 2).reshape(self.features.dim, -1)
+
+    def leverage(self, whitener: Floats, by_action: dict[int, Floats]) -> Floats:
+        psi, mixing = self._psi, self.features.mixing
+        if not by_action:
+            roots = self._mixed(whitener.T).reshape(len(mixing), psi.shape[1], -1)
+            by_action.update(enumerate((root @ root.T).astype(np.float32) for root in roots))
+        forms = [np.einsum("nm,nm->n", psi @ form, psi) for form in by_action.values()]
+        return np.abs(forms, dtype=np.float64).T
+
+    def _mixed(self, blocks: NDArray[Any]) -> Floats:
+        """(A, -1): `mixing`, which is symmetric, times the A blocks of an array."""
+        mixed: Floats = self.features.mixing @ blocks.reshape(self.features.n_actions, -1)
+        return mixed
+
+
 class WeightedPoints(NamedTuple):
     """A distribution of states, with `weights` (n,), or an occupancy, with `weights` (n, A).
 
@@ -139,7 +203,7 @@ class WeightedPoints(NamedTuple):
 
 
 def points_of(features: Features, h: int, states: States, shared: bool = False) -> Points:
-    kind = OneHotPoints if features.one_hot else Points
+    kind = OneHotPoints if features.one_hot else KroneckerPoints if features.from_data else Points
     return kind(features, h, states, shared)
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from linmdp_agents.least_squares.functions import StepFunction
 from linmdp_agents.least_squares.points import Points
 from linmdp_envs import Features, Transitions
-from linmdp_envs.arrays import Floats
+from linmdp_envs.arrays import Floats, Ints
 
 #: From n points to (n,) numbers.
 StateFunction = Callable[[Points], Floats]
@@ -34,19 +34,30 @@ class Target:
         return self.next_value(successors.at_step(self.h + 1))
 
 
+class Batch(NamedTuple):
+    """What a regressor is to fit: Q(`points`)[i, `actions`[i]] = `targets`[i], for n rows."""
+
+    #: They have `inputs` (n, k) for a network, and with fixed features also `phi` (n, A, d).
+    points: Points
+    actions: Ints
+    targets: Floats
+    weights: Floats
+    #: The next step's fit, from which an iterative method may start.
+    next_estimate: StepFunction | None = None
+
+
 class Regressor(Protocol):
-    """The regression of one step."""
+    """One model of Q, which is trained further on each batch."""
 
-    def add(self, tuples: Transitions, offline: bool) -> None: ...
-
-    def fit(self, target: Target) -> StepFunction: ...
+    def fit(self, batch: Batch) -> StepFunction:
+        """Train, and return a function from points to Q (n, A) that later training leaves as is."""
 
 
 class FunctionClass(Protocol):
-    def regressor(
-        self, features: Features, h: int, balanced: bool, rng: np.random.Generator
-    ) -> Regressor:
-        """A regressor for step h. If `balanced`, offline and online data weigh half each."""
+    """A class of Q functions of your own, for `HyQ` and `FQI`."""
+
+    def regressor(self, features: Features, rng: np.random.Generator) -> Regressor:
+        """A fresh model: the only one if there is a discount, and otherwise that of one step."""
 
 
 def source_weights(n_offline: float, n_online: float, balanced: bool) -> tuple[float, float]:
@@ -58,7 +69,7 @@ def source_weights(n_offline: float, n_online: float, balanced: bool) -> tuple[f
 
 
 class Samples:
-    """The tuples of one step, for trees, networks and whatever else needs the raw data."""
+    """The tuples of one step, or of all, for regressors that need the raw data."""
 
     def __init__(self, features: Features, h: int, balanced: bool) -> None:
         nothing = np.zeros(0, np.int64)
@@ -83,14 +94,15 @@ class Samples:
         self._going_on = np.concatenate([self._going_on, ~tuples.terminated])
         self._offline = np.concatenate([self._offline, np.full(len(tuples), offline)])
 
-    def targets(self, target: Target) -> Floats:
-        """(n,)"""
-        values = target.logged * self._rewards - target.shift
-        values[self._going_on] += target.values_at(self._successors)
-        return values
-
-    def weights(self) -> Floats:
-        """(n,): those of censoring, times those of the sources."""
+    def batch(self, target: Target, varies: bool) -> Batch:
+        """If the rows serve all steps and their features `varies`, those are computed afresh."""
+        points, successors = self.points.at_step(target.h), self._successors
+        if varies:
+            points = Points(points.features, target.h, points.states)
+            successors = Points(points.features, target.h + 1, successors.states)
+        targets = target.logged * self._rewards - target.shift
+        targets[self._going_on] += target.values_at(successors)
         n_offline = int(self._offline.sum())
         offline, online = source_weights(n_offline, len(self) - n_offline, self._balanced)
-        return self._weights * np.where(self._offline, offline, online)
+        weights = self._weights * np.where(self._offline, offline, online)
+        return Batch(points, self.actions, targets, weights, target.next_estimate)

@@ -72,15 +72,17 @@ class Fit(ABC):
         reward: StepFunction | None = None,
         backup: Backup = maximum,
         adjust: Adjustment | None = None,
+        rough: bool = False,
     ) -> FittedPolicy:
         """Backwards, Q_h = adjust(Fit_h(r + V_(h+1)) + bonus * R_h * b_h) and V_h = backup(Q_h).
 
         r is the logged reward, unless a `reward` is given, which is then added exactly. `bounds`
         of fewer than H steps end the problem there, and the policy is uniform afterwards.
+        With a discount it iterates to a fixed point instead, or only part of the way if `rough`.
         """
         if reward is None:
             self.require_rewards()
-        return self._sweep(bounds, bonus, reward, backup, adjust)
+        return self._sweep(bounds, bonus, reward, backup, adjust, rough)
 
     def require_rewards(self) -> None:
         """Refuse data without rewards."""
@@ -94,6 +96,7 @@ class Fit(ABC):
         reward: StepFunction | None,
         backup: Backup,
         adjust: Adjustment | None,
+        rough: bool,
     ) -> FittedPolicy:
         logged = reward is None
         shifts = bounds.centres(self.survey.spans_constant, logged)

@@ -28,7 +28,10 @@ class Traits:
     #: The budget is then only a cap.
     may_stop_early: bool = False
     #: It pools the tuples of all steps, so it gets a log without steps once, not at every step.
-    stationary: bool = False
+    #: None leaves that to the problem.
+    stationary: bool | None = False
+    #: It cannot use features that are made again at each refit.
+    needs_fixed_features: bool = False
     #: For an agent that deploys a fixed number of times per step, and needs an episode for each.
     deployments_per_step: int = 0
 
@@ -81,13 +84,18 @@ class Loop(Protocol):
 
     @property
     def played(self) -> int:
-        """The episodes played so far."""
+        """The episodes played so far; under a budget of steps, the steps."""
         return 0
 
     @property
     def remaining(self) -> int:
-        """The episodes left in the budget."""
+        """The episodes left in the budget; under a budget of steps, the steps."""
         return 0
+
+    @property
+    def counts_steps(self) -> bool:
+        """Whether the budget is of steps, on an environment whose episodes differ in length."""
+        return False
 
     def required_log(self, user: str) -> Transitions:
         """The log, for a `user` that cannot do without one."""
@@ -105,7 +113,11 @@ class Loop(Protocol):
         return self.features
 
     def deploy(self, policy: PolicyLike, episodes: int = 1) -> Transitions:
-        """Play a policy, as one deployment, and return its episodes."""
+        """Play a policy, as one deployment, and return its episodes.
+
+        Under a budget of steps, `episodes` counts steps too. Whole episodes are played until there
+        are that many, and only the budget's end cuts one short.
+        """
         raise self._lacks("deploy")
 
     def prolong(self, episodes: int = 1) -> Transitions:
@@ -193,13 +205,30 @@ def traits_of(agent: object) -> Traits:
     return replace(declared, reward_free=True) if isinstance(agent, RewardFreeAgent) else declared
 
 
+def traits_on(agent: object, features: Features) -> Traits:
+    """An agent's traits, with what it leaves to the problem decided."""
+    traits = traits_of(agent)
+    if features.from_data and traits.needs_fixed_features:
+        raise ValueError(
+            f"{type(agent).__name__} needs the same features at every refit, or a regression for "
+            "each step, and kernel features give neither: pass features=, a function from an "
+            "observation to an (A, d) array, or use an agent that has a `gamma`, such as HyQ"
+        )
+    pooled = features.pooled if traits.stationary is None else traits.stationary
+    return replace(traits, stationary=pooled or features.from_data)
+
+
 def budget_of(agent: object, episodes: int | None, features: Features) -> int:
     if not traits_of(agent).plays:
         checks.integer("episodes", episodes or 0, 0)
         return 0
     if episodes is None and callable(own_budget := getattr(agent, "budget", None)):
         episodes = own_budget(features)
-    return checked_budget(agent, checks.integer("episodes", episodes), features.horizon)
+    if episodes is None:
+        raise ValueError("a budget is needed: pass episodes or steps")
+    episodes = checks.integer("episodes", episodes)
+    is_discounted = features.from_data or getattr(agent, "gamma", None) is not None
+    return episodes if is_discounted else checked_budget(agent, episodes, features.horizon)
 
 
 def checked_budget(agent: object, episodes: int, horizon: int) -> int:

@@ -26,7 +26,9 @@ class Log:
         if not isinstance(dataset, Dataset):
             raise ValueError(f"offline must be a dataset, as from load_dataset, got {given!r}")
         features = task.features
-        tuples = dataset.for_agent(task.env, horizon=features.horizon, pooled=traits.stationary)
+        tuples = dataset.for_agent(
+            task.env, horizon=features.horizon, pooled=bool(traits.stationary)
+        )
         check_range("step", dataset.step, range(features.horizon))
         tuples.check(features.horizon, task.n_states, features.n_actions)
         return cls(tuples, features.horizon, dataset.stationary, absorbing=task.known is not None)
@@ -38,7 +40,9 @@ class Log:
             if self.absorbing:  # Another reward may well pay in that state.
                 early = tuples.step < self.horizon - 1
                 tuples.outcome = np.where(early, Outcome.CONTINUES, tuples.outcome)
-        return with_steps(tuples, self.horizon, traits.stationary) if self.stationary else tuples
+        return (
+            with_steps(tuples, self.horizon, bool(traits.stationary)) if self.stationary else tuples
+        )
 
 
 def reward_free_tuples(log: Dataset | Transitions, features: Features, pooled: bool) -> Transitions:

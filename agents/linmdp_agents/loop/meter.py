@@ -38,12 +38,19 @@ class Meter:
     rng: np.random.Generator
     watch: Watcher | None
     progress: Callable[[int], object]
+    #: Whether the budget is of steps. Where there is a model, it is turned into episodes.
+    counts_steps: bool = False
 
     def __post_init__(self) -> None:
-        self.record, self.hide_rewards = Record(self.task, self.budget), self.traits.reward_free
+        horizon = self.task.features.horizon
+        self._unit, self._units = (1, "steps") if self.counts_steps else (horizon, "episodes")
+        self.record = Record(self.task, self.budget * self._unit)
+        self.hide_rewards = self.traits.reward_free
         if not self.traits.may_stop_early:
-            self.record.check_memory(self.budget)
-        hidden = KnownRange((0.0, 0.0), self.task.features.horizon)
+            self.record.check_memory(self.budget * self._unit)
+        #: The steps by which whole episodes have overrun what was asked for.
+        self._overrun = 0
+        hidden = KnownRange((0.0, 0.0), horizon)
         self.rewards: RewardRange = hidden if self.hide_rewards else self.task.told_of_rewards()
         self.episodes, self.log_used = 0, False
         self.deployed_at = array("q")
@@ -68,6 +75,10 @@ class Meter:
         """(episodes,): the score of the policy played in each, or NaN."""
         return np.repeat(self._scores, self._stretches)
 
+    @property
+    def spent(self) -> int:
+        return self.record.size if self.counts_steps else self.episodes
+
     def announce(self, policy: PolicyLike, episodes: int = 1) -> None:
         self._deployment = Deployment(policy, self.task, as_tables=self._is_scored(episodes))
         self._policy = policy
@@ -79,6 +90,22 @@ class Meter:
         """Play whole episodes of the announced policy."""
         self.require_episode_over("deploy")
         self._awaiting_first_step = False
+        batch = self._play_steps(episodes) if self.counts_steps else self._play_episodes(episodes)
+        return batch.without_rewards() if self.hide_rewards else batch
+
+    def _play_steps(self, steps: int) -> Transitions:
+        first_row, horizon = self.record.size, self.task.features.horizon
+        goal = first_row + steps - self._overrun
+        while (left := self.budget - self.spent) and self.spent < max(goal, first_row + 1):
+            deployment = self._charge(1)
+            uniforms = self.rng.random((1, min(horizon, left)))
+            self._keep(
+                self._player.play(deployment, deployment.draw_members(1, self.rng), uniforms)
+            )
+        self._overrun = min(self.spent - goal, horizon)
+        return self.record.transitions(first_row)
+
+    def _play_episodes(self, episodes: int) -> Transitions:
         deployment = self._charge(episodes)
         members = deployment.draw_members(episodes, self.rng)
         at_once = _STEPS_AT_ONCE // self.task.features.horizon or 1
@@ -89,7 +116,7 @@ class Meter:
             for start in range(0, episodes, at_once):
                 self._play_part(deployment, members[start : start + at_once])
             batch = self.record.transitions(first_row)
-        return batch.without_rewards() if self.hide_rewards else batch
+        return batch
 
     def reset(self) -> Any:
         """The first state of the next episode. Asking again does not draw another."""
@@ -133,7 +160,7 @@ class Meter:
             raise ValueError("step was called before an episode or after its end: call reset first")
         self._bound.check(player.h, player.state, action)
         reward, ended = player.step(action)
-        if ended:
+        if ended := ended or (self.counts_steps and self.spent + player.h == self.budget):
             self._bound = None
             self._keep(player.episode())
         return player.state, 0.0 if self.hide_rewards else reward, ended
@@ -161,13 +188,13 @@ class Meter:
     def close(self, agent: str) -> None:
         """End the run, after which nothing more can be played."""
         self.require_episode_over("return from learn")
-        if self.episodes < self.budget and not self.traits.may_stop_early:
+        if self.spent < self.budget and not self.traits.may_stop_early:
             raise ValueError(
-                f"{agent} played {self.episodes} of its {self.budget} episodes; an agent spends "
+                f"{agent} played {self.spent} of its {self.budget} {self._units}; an agent spends "
                 "its whole budget, unless it has traits = Traits(may_stop_early=True), or "
                 "Traits(plays=False)"
             )
-        self.budget = self.episodes
+        self.budget = self.spent
         self.record.trim()
 
     def _is_scored(self, episodes: int) -> bool:
@@ -180,14 +207,14 @@ class Meter:
     def _charge(self, episodes: int) -> Deployment:
         if self._deployment is None or self._policy is None:
             raise ValueError("no policy is announced: call loop.announce(policy) before playing")
-        if episodes > self.budget - self.episodes:
+        if episodes > self.budget - self.spent:
             raise ValueError(
-                f"{episodes} more episodes were asked for, but {self.budget - self.episodes} "
+                f"{episodes} more {self._units} were asked for, but {self.budget - self.spent} "
                 f"remain of the budget of {self.budget}"
             )
-        if self.episodes + episodes >= self._next_memory_check:
-            self.record.check_memory(self.episodes + episodes)
-            self._next_memory_check = 1.05 * (self.episodes + episodes)
+        if self.spent + episodes >= self._next_memory_check:
+            self.record.check_memory((self.spent + episodes) * self._unit)
+            self._next_memory_check = 1.05 * (self.spent + episodes)
         if self._deployment.value is None and self._is_scored(episodes):
             if self._deployment.tables is None:
                 self._deployment = Deployment(self._policy, self.task, as_tables=True)
@@ -205,7 +232,7 @@ class Meter:
     def _keep(self, batch: Transitions) -> None:
         self.record.append(batch)
         self.rewards.note(batch)
-        self.progress(self.episodes)
+        self.progress(self.spent)
 
 
 class HoldsMeter:

@@ -168,11 +168,15 @@ class MeteredLoop(HoldsMeter, Loop):
 
     @property
     def played(self) -> int:
-        return self._meter.episodes
+        return self._meter.spent
 
     @property
     def remaining(self) -> int:
-        return self._meter.budget - self._meter.episodes
+        return self._meter.budget - self._meter.spent
+
+    @property
+    def counts_steps(self) -> bool:
+        return self._meter.counts_steps
 
     @property
     def reward_range(self) -> tuple[float, float]:

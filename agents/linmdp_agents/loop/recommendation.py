@@ -6,14 +6,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from linmdp_agents.least_squares import FittedPolicy, linear_fit
+from linmdp_agents.least_squares import FittedPolicy, bounds_of_range, linear_fit
 from linmdp_agents.least_squares.functions import Linear, RewardFunction, RewardLike, as_table
 from linmdp_agents.loop.deployment import allowed_only
 from linmdp_agents.loop.interface import Planner, RewardFreeAgent
 from linmdp_agents.loop.logs import Log
 from linmdp_agents.loop.meter import Meter
 from linmdp_agents.loop.task import Task
-from linmdp_envs import ContinuousMDP, Features, LinearMDP, Outcome
+from linmdp_envs import ContinuousMDP, Features, LinearMDP, Outcome, Transitions
 from linmdp_envs.data.origin import Origin
 from linmdp_envs.domain import Domain
 from linmdp_envs.models.continuous import ContinuousFeatures
@@ -100,17 +100,32 @@ def _reward(meter: Meter, log: Log | None) -> RewardLike:
         return mdp.theta.copy() if task.has_own_features else mdp.rewards
     if isinstance(mdp, LinearMDP) and task.shows_step:
         return mdp.reward_table().copy()
+    if features.from_data:
+        return _kernel_reward(meter, log)
     fitted = _recorded_reward(meter, log)
     if features.n_states:
         return as_table(fitted, features, features.horizon)
     return RewardFunction(fitted, features)
 
 
-def _recorded_reward(meter: Meter, log: Log | None) -> Linear:
-    """What was never tried is taken to pay the least, as in the agents' own regressions."""
-    features, data = meter.task.features, [meter.record.transitions()]
+def _rewarded(meter: Meter, log: Log | None) -> list[Transitions]:
+    data = [meter.record.transitions()]
     if log and log.tuples.reward is not None:
         data.append(log.shown_to(replace(meter.traits, reward_free=False)))
+    return data
+
+
+def _kernel_reward(meter: Meter, log: Log | None) -> RewardLike:
+    """With no discount to speak of, Q is the reward."""
+    features = meter.task.features
+    fit = linear_fit(features, _RIDGE, gamma=0.0)
+    fit.add(Transitions.concatenate(_rewarded(meter, log)))
+    return fit.sweep(bounds_of_range((0.0, 0.0), features.horizon)).q
+
+
+def _recorded_reward(meter: Meter, log: Log | None) -> Linear:
+    """What was never tried is taken to pay the least, as in the agents' own regressions."""
+    features, data = meter.task.features, _rewarded(meter, log)
     fit, least = linear_fit(features, _RIDGE, meter.traits.stationary), np.inf
     for tuples in data:
         assert tuples.reward is not None

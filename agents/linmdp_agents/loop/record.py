@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linmdp_agents.loop.task import Task
-from linmdp_envs import Transitions, checks
+from linmdp_envs import Outcome, Transitions, checks
 from linmdp_envs.arrays import Floats
 
 #: Per tuple, for an agent to sort and absorb a batch, or for the result to become a dataset.
@@ -16,9 +16,9 @@ _SCRATCH_BYTES = 40
 class Record:
     """Columns of the smallest types that will do, which grow with what is played."""
 
-    def __init__(self, task: Task, budget: int) -> None:
+    def __init__(self, task: Task, most_steps: int) -> None:
         features, space = task.features, task.codec.state_space
-        self._horizon, self._most = features.horizon, budget * features.horizon
+        self._most = most_steps
         self._is_numbered = task.n_states is not None
         if task.n_states is None:
             states: NDArray[Any] = np.empty((0, *(space.shape or ())), space.dtype)
@@ -34,14 +34,13 @@ class Record:
         }
         self.size = self._capacity = 0
 
-    def check_memory(self, episodes: int) -> None:
+    def check_memory(self, steps: int) -> None:
         """Refuse a run that could not hold this record, a copy for the agent, and room to work."""
         row_bytes = _SCRATCH_BYTES + sum(
             (2 * column.itemsize + self._widened(name, column).itemsize) * np.prod(column.shape[1:])
             for name, column in self._columns.items()
         )
-        n_bytes = float(row_bytes) * episodes * self._horizon
-        checks.fits_in_memory(f"a run of {episodes:,} episodes", n_bytes)
+        checks.fits_in_memory(f"a run of {steps:,} steps", float(row_bytes) * steps)
 
     def append(self, batch: Transitions) -> None:
         rows = slice(self.size, self.size + len(batch.step))
@@ -57,9 +56,12 @@ class Record:
         return Transitions(**{x: self._widened(x, y[rows]) for x, y in self._columns.items()})
 
     def returns(self) -> Floats:
-        """(episodes,)"""
+        """(episodes,), with NaN for a last episode that a budget of steps cut short."""
         first_rows = np.flatnonzero(self._columns["step"][: self.size] == 0)
-        return np.add.reduceat(self._columns["reward"][: self.size], first_rows)
+        returns: Floats = np.add.reduceat(self._columns["reward"][: self.size], first_rows)
+        if self.size and self._columns["outcome"][self.size - 1] == Outcome.CONTINUES:
+            returns[-1] = np.nan
+        return returns
 
     def trim(self) -> None:
         if self._capacity > self.size:

@@ -1,5 +1,6 @@
 """What a run knows of its environment before the first episode."""
 
+import copy
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,6 +25,7 @@ from linmdp_envs.features import (
     BatchFeatures,
     Features,
     FunctionFeatures,
+    KernelFeatures,
     OneHotFeatures,
 )
 from linmdp_envs.features.given import FeaturesLike, as_features, tabulated
@@ -119,7 +121,10 @@ def describe_task(
     if not (core and _has_own_spaces(env, core)):
         if core and not monte_carlo:
             raise ValueError(_changed_spaces(env))
-        return Task(env, _foreign_features(env, features, horizon), reward_range)
+        feature_map = copy.copy(_foreign_features(env, features, horizon))
+        # A time limit that is put on from outside is no part of the problem.
+        feature_map.pooled = not core and clock_of(env) is not None and feature_map.stationary
+        return Task(env, feature_map, reward_range)
 
     if horizon not in (None, core.mdp.horizon):
         raise ValueError(f"horizon is {horizon}, but the model has {core.mdp.horizon} steps")
@@ -201,19 +206,11 @@ def _foreign_features(env: Env, given: FeaturesLike | None, horizon: int | None)
     space, n_actions = env.observation_space, gym.spaces.flatdim(env.action_space)
     is_numbered = isinstance(space, gym.spaces.Discrete) and space.start >= 0
     n_states = int(space.start + space.n) if is_numbered else None  # type: ignore[attr-defined]
+    if given is None and n_states is None:
+        given = KernelFeatures()
+    horizon = horizon if horizon is not None else getattr(given, "horizon", None) or clock_of(env)
     if horizon is None:
-        horizon = given.horizon if isinstance(given, Features) else clock_of(env)
-    needs = {
-        "`features`, a function from an observation to an (A, d) array": (
-            given is None and n_states is None
-        ),
-        "a `horizon`": horizon is None,
-    }
-    if missing := [need for need, is_missing in needs.items() if is_missing]:
-        raise ValueError(
-            f"{env} has no known model, so run needs {', and '.join(missing)}; or convert it with "
-            "linmdp_envs.from_gymnasium"
-        )
+        raise ValueError(f"{env} has no time limit and no known model, so run needs a `horizon`")
     horizon, codec = checks.integer("horizon", horizon), Codec(space)
     if given is None:
         return OneHotFeatures(horizon, n_states or 0, n_actions)

@@ -27,14 +27,15 @@ class BehaviourCloning(LinearAgent):
 
     ridge: float = setting(0.1, checks.positive)
     deterministic: bool = setting(True, checks.flag)
-    role = Traits(log="always", plays=False)
+    role = Traits(log="always", plays=False, needs_fixed_features=True)
 
     def learn(self, loop: Loop) -> Policy:
         log, features = loop.required_log("BehaviourCloning"), loop.features
         steps: list[StepQ] = []
+        pooled = features.pooled if self.stationary is None else self.stationary
         for h in range(loop.horizon):
-            if not (h and self.stationary and features.stationary):
-                weights = self._weights(features, h, log if self.stationary else log[log.step == h])
+            if not (h and pooled and features.stationary):
+                weights = self._weights(features, h, log if pooled else log[log.step == h])
             steps.append(StepQ(h, LinearEstimate(weights, None), 0.0, None, 0.0, 0.0, 0.0))
         return FittedPolicy(
             features, steps, loop.bounds, maximum if self.deterministic else Softmax()

@@ -8,13 +8,13 @@ from linmdp_agents.least_squares.function_classes import (
     fit_for,
 )
 from linmdp_agents.loop.interface import Loop, Traits
-from linmdp_agents.settings import LinearAgent
+from linmdp_agents.settings import DiscountingAgent
 from linmdp_envs import Policy, checks
 from linmdp_envs.checks import setting
 
 
 @dataclass
-class FQI(LinearAgent):
+class FQI(DiscountingAgent):
     """Hy-Q's regression, once, with no online data.
 
     Ernst, Geurts and Wehenkel (2005), https://jmlr.org/papers/v6/ernst05a.html
@@ -25,6 +25,7 @@ class FQI(LinearAgent):
     role = Traits(log="always", plays=False)
 
     def learn(self, loop: Loop) -> Policy:
-        fit = fit_for(self.function_class, loop.features, loop.rng, self.ridge, self.stationary)
+        settings = (self.ridge_on(loop), self.stationary, self.gamma)
+        fit = fit_for(self.function_class, loop.features, loop.rng, *settings)
         fit.add(loop.required_log("FQI"), offline=True)
         return fit.sweep(loop.bounds)

@@ -19,7 +19,7 @@ class VAPVI(LinearAgent):
 
     penalty: float = setting(0.01, checks.number, 0)
     ridge: float = setting(0.3, checks.positive)
-    role = Traits(log="always", plays=False)
+    role = Traits(log="always", plays=False, needs_fixed_features=True)
 
     def learn(self, loop: Loop) -> Policy:
         plain = linear_fit(loop.features, self.ridge, self.stationary)

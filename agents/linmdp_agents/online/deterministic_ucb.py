@@ -28,7 +28,7 @@ class DeterministicUCB(LinearAgent):
     threshold: float = setting(0.5, checks.positive)
     batch: int | None = setting(None, checks.integer)
     ridge: float = setting(1e-3, checks.positive)
-    role = Traits(log="never", may_stop_early=True)
+    role = Traits(log="never", may_stop_early=True, needs_fixed_features=True)
 
     def learn(self, loop: Loop) -> Policy:
         features, steps = loop.features, 1

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from linmdp_agents.least_squares import linear_fit
 from linmdp_agents.loop.interface import Loop, Traits
-from linmdp_agents.settings import BudgetedAgent, until_doubled
+from linmdp_agents.settings import BudgetedAgent, DiscountingAgent, until_doubled
 from linmdp_envs import Policy, checks
 from linmdp_envs.checks import setting
 
 
 @dataclass
-class LSVIUCB(BudgetedAgent):
+class LSVIUCB(BudgetedAgent, DiscountingAgent):
     """Play greedily in Q_h = Fit_h(r + V_(h+1)) + `bonus` * R_h * b_h, and refit.
 
     With `rarely_switching`, it refits only once some det L_h has doubled. With `warm_start` it
@@ -34,11 +33,13 @@ class LSVIUCB(BudgetedAgent):
         return replace(super().traits, log="always" if self.warm_start else "never")
 
     def learn(self, loop: Loop) -> Policy:
-        fit, rounds = linear_fit(loop.features, self.ridge, self.stationary), self.rounds(loop)
+        fit, rounds = self.empty_fit(loop), self.rounds(loop)
+        if self.rarely_switching and loop.features.from_data:
+            raise ValueError("rarely_switching compares determinants, so it needs fixed features")
         if self.warm_start:
             fit.add(loop.required_log("warm_start"), offline=True)
         while loop.remaining:
-            policy = fit.sweep(loop.bounds, self.bonus)
+            policy = fit.sweep(loop.bounds, self.bonus, rough=True)
             if self.rarely_switching:
                 for tuples in until_doubled(loop, policy, fit, rounds):
                     fit.add(tuples)

@@ -26,7 +26,7 @@ class NullSpaceRLSVI(RefittingAgent):
     null_noise: float = setting(3.0, checks.number, 0)
     span_noise: float = setting(0.1, checks.number, 0)
     ridge: float = setting(1e-6, checks.positive)
-    role = Traits(log="never")
+    role = Traits(log="never", needs_fixed_features=True)
 
     def learn(self, loop: Loop) -> Policy:
         fit = linear_fit(loop.features, self.ridge, self.stationary)

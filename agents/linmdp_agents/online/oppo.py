@@ -19,7 +19,7 @@ class OPPO(RefittingAgent):
     step_size: float = setting(10.0, checks.positive)
     bonus: float = setting(0.1, checks.number, 0)
     ridge: float = setting(0.01, checks.positive)
-    role = Traits(log="never")
+    role = Traits(log="never", needs_fixed_features=True)
 
     def learn(self, loop: Loop) -> Policy:
         fit = linear_fit(loop.features, self.ridge, self.stationary)

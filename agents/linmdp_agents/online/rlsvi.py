@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from linmdp_agents.least_squares import Noise, linear_fit
+from linmdp_agents.least_squares import Noise
 from linmdp_agents.loop.interface import Loop, Traits
-from linmdp_agents.settings import RefittingAgent
+from linmdp_agents.settings import DiscountingAgent, RefittingAgent
 from linmdp_envs import Policy, checks
 from linmdp_envs.checks import setting
 
 
 @dataclass
-class RLSVI(RefittingAgent):
+class RLSVI(RefittingAgent, DiscountingAgent):
     """At each step, draw `samples` weights from N(fit, (`noise` * R_h)^2 L_h^-1); take the most Q.
 
     One sample is RLSVI, of Osband, Van Roy and Wen (2016), https://arxiv.org/abs/1402.0635.
@@ -23,8 +23,8 @@ class RLSVI(RefittingAgent):
     role = Traits(log="never")
 
     def learn(self, loop: Loop) -> Policy:
-        fit = linear_fit(loop.features, self.ridge, self.stationary)
+        fit = self.empty_fit(loop)
         noise = Noise(self.noise, loop.rng, self.samples)
         for episodes in self.rounds(loop):
-            fit.add(loop.deploy(fit.sweep(loop.bounds, adjust=noise), episodes))
+            fit.add(loop.deploy(fit.sweep(loop.bounds, adjust=noise, rough=True), episodes))
         return fit.sweep(loop.bounds)

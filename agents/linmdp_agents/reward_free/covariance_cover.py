@@ -34,7 +34,7 @@ class CovarianceCover(Explorer):
     max_rounds: int = setting(200, checks.integer)
     ridge: float = setting(0.3, checks.positive)
     plan_bonus: float = setting(0.003, checks.number, 0)
-    role = Traits(reward_free=True, deployments_per_step=1)
+    role = Traits(reward_free=True, deployments_per_step=1, needs_fixed_features=True)
 
     def learn(self, loop: Loop) -> EmpiricalModel:
         model = self.model_from_log(loop, self.ridge, self.plan_bonus)

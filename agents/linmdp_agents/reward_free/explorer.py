@@ -1,10 +1,16 @@
 """What the linear reward-free agents have in common."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 
 from linmdp_agents.from_log.model import EmpiricalModel
+from linmdp_agents.least_squares import FittedPolicy, bounds_of_range
+from linmdp_agents.least_squares.discounted import DiscountedFit
+from linmdp_agents.least_squares.functions import RewardLike, as_reward
 from linmdp_agents.loop.interface import Loop, RewardFreeAgent, Traits
-from linmdp_agents.settings import LinearAgent
+from linmdp_agents.settings import DiscountingAgent, LinearAgent
+from linmdp_envs import UniformPolicy
 
 
 @dataclass
@@ -16,3 +22,29 @@ class Explorer(LinearAgent, RewardFreeAgent):
         return EmpiricalModel(
             loop.features, loop.offline, ridge, plan_bonus, stationary=self.stationary
         )
+
+
+@dataclass(frozen=True)
+class DiscountedModel:
+    """What an explorer has learnt, if it plans with a discount."""
+
+    fit: DiscountedFit
+
+    def plan(self, reward: RewardLike) -> FittedPolicy:
+        features = self.fit.features
+        unused = bounds_of_range((0.0, 0.0), features.horizon)
+        return self.fit.sweep(unused, reward=as_reward(reward, features))
+
+
+@dataclass
+class DiscountingExplorer(Explorer, DiscountingAgent):
+    def explore_discounted(
+        self, loop: Loop, rounds: Iterable[int], uniformly: bool = False
+    ) -> DiscountedModel:
+        """Each round deploys the policy that meets the most width, which fills the data's holes."""
+        fit = DiscountedFit(loop.features, self.ridge_on(loop), self.gamma)
+        fit.add(loop.offline)
+        for episodes in takewhile(lambda _: loop.remaining, rounds):
+            policy = UniformPolicy(loop.n_actions) if uniformly else fit.explore()
+            fit.add(loop.deploy(policy, episodes))
+        return DiscountedModel(fit)

@@ -7,7 +7,7 @@ import numpy as np
 from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares.bounds import Unclipped
 from linmdp_agents.least_squares.functions import Linear, PaidAt
-from linmdp_agents.loop.interface import Loop
+from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_agents.reward_free.budget import even_split
 from linmdp_agents.reward_free.explorer import Explorer
 from linmdp_agents.settings import RefittingAgent
@@ -23,6 +23,7 @@ class Francis(Explorer, RefittingAgent):
     """
 
     ridge: float = setting(0.1, checks.positive)
+    role = Traits(reward_free=True, needs_fixed_features=True)
 
     def learn(self, loop: Loop) -> EmpiricalModel:
         model = self.model_from_log(loop, self.ridge)

@@ -15,9 +15,9 @@ from linmdp_agents.from_log.interval import checked_chance
 from linmdp_agents.from_log.model import EmpiricalModel, Log
 from linmdp_agents.least_squares.functions import RewardLike
 from linmdp_agents.least_squares.points import all_points
-from linmdp_agents.loop.interface import Loop, Traits
+from linmdp_agents.loop.interface import Loop, Planner, Traits
 from linmdp_agents.reward_free.budget import even_split, further_episodes, pilot_episodes
-from linmdp_agents.reward_free.explorer import Explorer
+from linmdp_agents.reward_free.explorer import DiscountingExplorer
 from linmdp_envs import Features, Mixture, Transitions, checks
 from linmdp_envs.available import AvailableLike
 from linmdp_envs.checks import setting
@@ -25,12 +25,14 @@ from linmdp_envs.policies import BasePolicy, as_policy, tabulate
 
 Named = TypeVar("Named", bound=BasePolicy)
 _REWEIGHTINGS_OF_A_GUESS = 20
+#: With one Q for all steps there are no layers to deploy for, so H would be far too many.
+_DISCOUNTED_DEPLOYMENTS = 8
 #: The cap of a run that is given `epsilon` and no episodes. Its record takes about half a gigabyte.
 _MOST_STEPS = 10**7
 
 
 @dataclass
-class LayerwiseDesign(Explorer):
+class LayerwiseDesign(DiscountingExplorer):
     """Deploy the optimal design for all steps at once, as far as the model so far can see.
 
     It splits its budget evenly over `deployments`, by default H. Given `epsilon`, it sizes them
@@ -74,7 +76,16 @@ class LayerwiseDesign(Explorer):
             raise ValueError("a budget is needed: pass episodes to run, or epsilon to the agent")
         return _MOST_STEPS // features.horizon
 
-    def learn(self, loop: Loop) -> EmpiricalModel:
+    def learn(self, loop: Loop) -> Planner:
+        if self.discounts(loop):
+            if self.epsilon is not None:
+                raise ValueError(
+                    "epsilon needs a certificate, which holds only for features that were fixed "
+                    "before the data, and with no gamma: pass features=, or a budget alone"
+                )
+            self.designs, self._model, self._bound = [], None, None
+            deployments = min(self.deployments or _DISCOUNTED_DEPLOYMENTS, loop.remaining)
+            return self.explore_discounted(loop, even_split(loop.remaining, deployments))
         model = self.model_from_log(loop, self.ridge)
         self.designs, self._model, self._certificate, self._bound = [], model, None, None
         self.planner = model  # A run that is cut short still leaves what it has learnt.

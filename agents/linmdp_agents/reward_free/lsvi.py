@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares import Bounds, mapped
-from linmdp_agents.loop.interface import Loop
-from linmdp_agents.reward_free.explorer import Explorer
+from linmdp_agents.loop.interface import Loop, Planner
+from linmdp_agents.reward_free.explorer import DiscountingExplorer
 from linmdp_agents.settings import RefittingAgent
 from linmdp_envs import checks
 from linmdp_envs.arrays import Floats
@@ -15,7 +14,7 @@ from linmdp_envs.checks import setting
 
 
 @dataclass
-class RewardFreeLSVI(Explorer, RefittingAgent):
+class RewardFreeLSVI(DiscountingExplorer, RefittingAgent):
     """Every episode, LSVI-UCB whose reward is its own bonus over H. It plans optimistically.
 
     The exploration bonus is min(H, `bonus` * H * b_h). `plan_bonus` is in `LSVIUCB`'s units.
@@ -27,7 +26,9 @@ class RewardFreeLSVI(Explorer, RefittingAgent):
     plan_bonus: float = setting(0.01, checks.number, 0)
     ridge: float = setting(0.3, checks.positive)
 
-    def learn(self, loop: Loop) -> EmpiricalModel:
+    def learn(self, loop: Loop) -> Planner:
+        if self.discounts(loop):
+            return self.explore_discounted(loop, self.rounds(loop))
         model = self.model_from_log(loop, self.ridge, self.plan_bonus)
         horizon = loop.horizon
         bounds = Bounds(*np.outer((0.0, horizon, 0.0), np.arange(horizon + 1) < horizon))

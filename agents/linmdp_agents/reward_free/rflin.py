@@ -7,7 +7,7 @@ import numpy as np
 
 from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares import mapped
-from linmdp_agents.loop.interface import Loop
+from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_agents.reward_free.budget import even_split
 from linmdp_agents.reward_free.explorer import Explorer
 from linmdp_agents.settings import RefittingAgent
@@ -32,6 +32,7 @@ class RFLin(Explorer, RefittingAgent):
     bonus: float = setting(0.01, checks.number, 0)
     plan_bonus: float = setting(0.01, checks.number, 0)
     ridge: float = setting(1e-3, checks.positive)
+    role = Traits(reward_free=True, needs_fixed_features=True)
 
     def learn(self, loop: Loop) -> EmpiricalModel:
         model = self.model_from_log(loop, self.ridge, self.plan_bonus)
