@@ -13,13 +13,14 @@ from linmdp_agents.least_squares.policies import FittedPolicy
 from linmdp_agents.least_squares.saving import signature, stored_steps
 from linmdp_agents.loop.result import Result, read_result
 from linmdp_agents.loop.task import describe_task
-from linmdp_envs import BasePolicy, Features, TabularPolicy
+from linmdp_envs import BasePolicy, Features, KernelFeatures, TabularPolicy
 from linmdp_envs.arrays import Floats, States
 from linmdp_envs.available import AvailableLike, as_available
 from linmdp_envs.data.origin import make_ours
 from linmdp_envs.domain import Domain
 from linmdp_envs.environments.wrapping import Env
 from linmdp_envs.features.given import FeaturesLike, as_features
+from linmdp_envs.features.observations import Codec
 from linmdp_envs.policies import from_rows
 from linmdp_envs.policy_files import read_policy_record, restored
 from linmdp_envs.storage.atomic import PathLike, path_text
@@ -103,7 +104,7 @@ class _Given:
         self, origin: Record | None, record: Record, domain: Domain, has_table: bool
     ) -> BasePolicy | None:
         """None where the table will do."""
-        if self.features is None and self.env is None:
+        if self.features is None and self.env is None and record.get("features") != "kernel":
             if has_table:
                 return None
             if not origin or record.get("features") != "environment":
@@ -143,6 +144,10 @@ class _Given:
 
     def _features(self, record: Record) -> Features:
         (horizon, n_actions, dim), examples = record["sizes"], record["examples"]
+        if record.get("features") == "kernel":
+            codec = Codec(None if self.env is None else self.env.observation_space)
+            kernel = KernelFeatures().for_problem(horizon, n_actions, examples, codec)
+            return kernel.with_arrays(**record["kernel"]) if record["kernel"] else kernel
         if self.env is not None:
             task = describe_task(self.env, self.features, horizon, None, monte_carlo=True)
             features = task.features

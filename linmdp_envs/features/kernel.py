@@ -33,11 +33,14 @@ class KernelFeatures(Features):
     flat_bound = float(np.finfo(np.float32).max)
     #: Until they are `fitted`, there are none.
     dim = 0
+    mixing: Floats
 
     def __init__(self, landmarks: int = 200, length: float = 2.0, correlation: float = 0.9) -> None:
         self.landmarks = checks.integer("landmarks", landmarks)
         self.length = checks.positive("length", length)
         self.correlation = checks.number("correlation", correlation, 0, 1)
+        #: What `fitted` made of the data, and a policy's file holds.
+        self.arrays: dict[str, Floats] = {}
         self._codec = Codec()
 
     def __repr__(self) -> str:
@@ -102,7 +105,8 @@ class KernelFeatures(Features):
 
     def __call__(self, h: int, states: States) -> Floats:
         psi = self.of_states(states)
-        return (self.mixing[:, :, None] * psi[:, None, None]).reshape(len(psi), self.n_actions, -1)
+        phi: Floats = self.mixing[:, :, None] * psi[:, None, None]
+        return phi.reshape(len(psi), self.n_actions, self.dim)
 
     def flat(self, h: int, states: States) -> Floats:
         return np.asarray(states, np.float64).reshape(len(states), self.flat_dim)

@@ -8,6 +8,7 @@ import pytest
 from gymnasium import spaces
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.gaussian_process.kernels import Matern
+from stable_baselines3.common.evaluation import evaluate_policy
 
 import linmdp_agents as la
 import linmdp_envs as le
@@ -127,6 +128,18 @@ def test_optimism_and_design_find_a_goal_that_uniform_play_misses():
 def test_hyq_plays_the_logs_fit_first():
     log = la.run(la.UniformExplorer(), walk(), steps=600, **QUICK).data
     assert la.run(la.HyQ(), walk(), 1, offline=log, **QUICK).returns.tolist() == [-5]
+
+
+@pytest.mark.parametrize(
+    "agent", [la.LSVIUCB(), la.PEVI(), la.UniformExplorer(), la.FQI("neural", gamma=0.8)]
+)
+def test_a_policy_needs_nothing_but_its_file_and_suits_sb3(agent, tmp_path):
+    log = la.run(la.UniformExplorer(), walk(), steps=300, **QUICK).data
+    policy = la.run(agent, walk(), steps=200, offline=log, **QUICK).policy
+    policy.save(tmp_path / "policy.npz")
+    loaded = la.load_policy(tmp_path / "policy.npz")
+    np.testing.assert_allclose(loaded.q(3, log.state), policy.q(3, log.state), rtol=1e-6)
+    assert evaluate_policy(loaded, walk(), 2, warn=False)[0] == -5
 
 
 def test_gamma_works_with_features_of_ones_own():

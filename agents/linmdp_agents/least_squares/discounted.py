@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -39,8 +39,9 @@ _KERNEL_BONUS = 0.3
 _ADVANTAGE = 0.5
 #: The most iterations of a sweep, in units of the effective horizon 1 / (1 - gamma).
 _ROUGH, _APPROXIMATE, _EXACT = 0.5, 3.0, 12.0
+_FEWEST = 5
 #: A regressor that is trained further gets this share of them, since each costs far more.
-_TRAINED = 0.2
+_TRAINED = 0.4
 #: Iteration stops once no value can move by more than this share of their range.
 _TOLERANCE = 1e-5
 
@@ -120,7 +121,7 @@ class DiscountedFit(LinearFit):
     def gram(self, h: int) -> Gram:
         return self._gram
 
-    def _by_step_alone(self, *arguments: object) -> NoReturn:
+    def _by_step_alone(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise ValueError("this needs a regression for each step: pass fixed features, and no gamma")
 
     successors = push = _weights = _by_step_alone
@@ -182,7 +183,7 @@ class DiscountedFit(LinearFit):
         discounts, regress = self.gamma * rows.going_on, self._regression()
         taken = rows.here * self.features.n_actions + rows.action
         length *= _TRAINED if self._regressor else 1
-        for _ in range(math.ceil(length / (1 - self.gamma))):
+        for _ in range(_FEWEST + math.ceil(length / (1 - self.gamma))):
             targets = paid + discounts * values[rows.there]
             shift = self._centre(targets, low)
             estimate = regress(targets - shift - advantage * gaps)
@@ -250,7 +251,8 @@ class DiscountedFit(LinearFit):
         """(n, A): the sum of one number per row, at each listed state and action."""
         rows, n_actions = self._rows, self.features.n_actions
         pairs = rows.here * n_actions + rows.action
-        return np.bincount(pairs, numbers, len(rows.states) * n_actions).reshape(-1, n_actions)
+        sums = np.bincount(pairs, numbers, len(rows.states) * n_actions)
+        return np.asarray(sums, np.float64).reshape(-1, n_actions)
 
     def _policy(
         self, features: Features, q: StepFunction, low: float, high: float, backup: Backup

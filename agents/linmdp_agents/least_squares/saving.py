@@ -1,7 +1,7 @@
 """What a policy's file holds of a fitted Q and its features. See docs/formats.md."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from linmdp_agents.least_squares.survey import Units
 from linmdp_envs import checks
 from linmdp_envs.arrays import Floats, States, at_step, stored_once
 from linmdp_envs.available import ShownMasks
-from linmdp_envs.features import Features, FunctionFeatures
+from linmdp_envs.features import Features, FunctionFeatures, KernelFeatures
 from linmdp_envs.storage.records import Record
 
 _EXAMPLES = 16
@@ -41,13 +41,16 @@ def fitted_record(
         examples = np.unique(np.linspace(0, features.n_states - 1, _EXAMPLES).astype(np.int64))
     else:
         examples = np.zeros(0, np.int64) if features.examples is None else features.examples
-    record = {
+    record: Record = {
         "features": "function" if isinstance(features, FunctionFeatures) else "environment",
         "sizes": [features.horizon, features.n_actions, features.dim],
         "n_states": features.n_states,
         "examples": (examples := examples[:_EXAMPLES]),
-        "signature": signature(features, examples),
     }
+    if isinstance(features, KernelFeatures):
+        record |= {"features": "kernel", "kernel": features.arrays}
+    else:
+        record["signature"] = signature(features, examples)
     if features.n_states:
         return record
     if not (backup is maximum or isinstance(backup, Softmax | UniformWhereUnknown)):
@@ -69,6 +72,8 @@ def fitted_record(
 
 def _stacked(steps: Sequence[StepFunction]) -> Record:
     """Each term's arrays, by step; of length 1 if they are the same at every step."""
+    if steps and isinstance(steps[0], StepQ | StoredQ) and all(q is steps[0] for q in steps):
+        steps = steps[:1]  # One discounted Q.
     terms = [_terms(q, h) for h, q in enumerate(steps)]
     zeros = {name: np.zeros(np.shape(x)) for step in terms for name, x in step.items()}
     return {name: stored_once(np.array([(zeros | x)[name] for x in terms])) for name in zeros}
@@ -76,7 +81,9 @@ def _stacked(steps: Sequence[StepFunction]) -> Record:
 
 def _unstacked(stacked: Record, steps: int, reward: StepFunction | None) -> list[StepFunction]:
     arrays = {name: checks.finite_array(name, x) for name, x in stacked.items()}
-    return [StoredQ({k: at_step(x, h) for k, x in arrays.items()}, reward) for h in range(steps)]
+    distinct = max(map(len, arrays.values()), default=1)
+    each = [StoredQ({k: at_step(x, h) for k, x in arrays.items()}, reward) for h in range(distinct)]
+    return [each[h % distinct] for h in range(steps)]
 
 
 def signature(features: Features, states: States) -> Floats:
@@ -127,6 +134,7 @@ class StoredQ:
 
     terms: Record
     reward: StepFunction | None
+    _by_action: dict[int, Floats] = field(default_factory=dict)
 
     def __call__(self, points: Points) -> Floats:
         terms = self.terms
@@ -134,22 +142,16 @@ class StoredQ:
         if "weights" in terms:
             q += points.linear(terms["weights"])
         if "heads" in terms:
-            logits = (
-                points.features.flat(points.h, points.states) @ terms["encoder"].T + terms["bias"]
-            )
+            logits = points.inputs @ terms["encoder"].T + terms["bias"]
             odds = np.exp(logits - logits.max(axis=1, keepdims=True))
             q += odds / odds.sum(axis=1, keepdims=True) @ terms["heads"].T
         if terms.get("reward") and self.reward:
             q += self.reward(points)
         if "leverage_whitener" in terms:
-            q += _leverage(points, terms["leverage_whitener"])
+            q += points.leverage(terms["leverage_whitener"], {})
         if "bonus" in terms:
-            q += terms["bonus"] * np.sqrt(_leverage(points, terms["bonus_whitener"]))
+            q += terms["bonus"] * np.sqrt(points.leverage(terms["bonus_whitener"], self._by_action))
         return q
-
-
-def _leverage(points: Points, whitener: Floats) -> Floats:
-    return points.by_pair([((phi @ whitener.T) ** 2).sum(axis=1) for _, phi in points.blocks()])
 
 
 def stored_steps(

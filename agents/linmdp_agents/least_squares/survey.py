@@ -51,7 +51,8 @@ class Units:
 
     @cached_property
     def _inverse(self) -> Floats:
-        return 1 / self.matrix if self.matrix.ndim == 1 else np.linalg.inv(self.matrix)
+        matrix = self.matrix
+        return np.asarray(1 / matrix if matrix.ndim == 1 else np.linalg.inv(matrix), np.float64)
 
 
 class Survey:

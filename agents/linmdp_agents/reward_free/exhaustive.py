@@ -1,7 +1,7 @@
 """Qiao and Wang's Algorithms 1 and 2 to the letter, for models small enough to list policies."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -37,13 +37,13 @@ class ExhaustiveDesign(Settings, RewardFreeAgent):
     max_policies: int = setting(10_000, checks.integer)
     ridge: float = setting(1e-3, checks.positive)
     traits = Traits(reward_free=True, deployments_per_step=1)
-    designs: Sequence[Design] = field(default=(), init=False, repr=False, compare=False)
+    designs = tuple[Design, ...]()
 
     def learn(self, loop: Loop) -> Planner:
         features = loop.finite_features(self)
         explorative = decision_rules(features, self.resolution, True, self.max_policies)
         model = EmpiricalModel(features, loop.offline, self.ridge)
-        self.designs = designs = list[Design]()
+        self.designs = ()
         for h, episodes in enumerate(even_split(loop.remaining, loop.horizon)):
             candidates = [TabularPolicy(x) for x in policies(explorative[: h + 1], features.shape)]
             phi = features.at(h) / features.scale
@@ -51,7 +51,7 @@ class ExhaustiveDesign(Settings, RewardFreeAgent):
             weights, value = _minimax_weights(covariances, self.eigenvalue_floor, h)
             used = np.flatnonzero(weights)
             mixture = Mixture([candidates[i] for i in used], weights[used])
-            designs.append(Design(h, mixture, value, features.dim, floor=1e-12))
+            self.designs += (Design(h, mixture, value, features.dim, floor=1e-12),)
             model.add(loop.deploy(mixture, episodes))
         return _ArgmaxPlanner(
             model, features, decision_rules(features, self.resolution, False, self.max_policies)
