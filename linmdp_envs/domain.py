@@ -71,8 +71,8 @@ class Domain:
             both[f"{kind}_names"] = names = tuple(dict.fromkeys(ours + theirs)) or None
             sizes = [getattr(x, f"n_{kind}s") or 0 for x in (self, other)]
             both[f"n_{kind}s"] = max(*sizes, len(names or ())) or None
-        source = other.source if self.source == "model" else self.source
-        return type(self)(**both | {"source": source})
+        both["source"] = other.source if self.source == "model" else self.source
+        return type(self)(**both)
 
     def labels(self, kind: str, policy: "Domain") -> Names | None:
         """A `policy`'s states or actions as this problem spells them; None to match by position."""

@@ -167,7 +167,9 @@ class BasePolicy(Immutable, ABC):
         """The chances given that the action is allowed; if it never is, the best by `_ranks`."""
         ranks = np.where(allowed, self._ranks(h, states), -np.inf)
         best = ranks == ranks.max(axis=1, keepdims=True)
-        return among(np.where((chances * allowed).any(axis=1)[:, None], chances, best), allowed)
+        return among(
+            np.where((chances * allowed).any(axis=1, keepdims=True), chances, best), allowed
+        )
 
     def _ranks(self, h: int, states: States) -> Floats | float:
         """Q, where the policy has one."""

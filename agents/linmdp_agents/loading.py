@@ -15,7 +15,7 @@ from linmdp_agents.loop.result import Result, read_result
 from linmdp_agents.loop.task import describe_task
 from linmdp_envs import BasePolicy, Features, KernelFeatures, TabularPolicy
 from linmdp_envs.arrays import Floats, States
-from linmdp_envs.available import AvailableLike, as_available
+from linmdp_envs.available import AvailableLike, among, as_available
 from linmdp_envs.data.origin import make_ours
 from linmdp_envs.domain import Domain
 from linmdp_envs.environments.wrapping import Env
@@ -135,11 +135,15 @@ class _Given:
         if self.available is None or not isinstance(policy, TabularPolicy):
             return
         horizon, n_states, n_actions = policy.table.shape
-        names = {"state_names": policy.state_names, "action_names": policy.action_names}
         available = as_available(
-            self.available, horizon=horizon, n_states=n_states, n_actions=n_actions, **names
+            self.available,
+            horizon=horizon,
+            n_states=n_states,
+            n_actions=n_actions,
+            state_names=policy.state_names,
+            action_names=policy.action_names,
         )
-        if available and policy.table[~np.broadcast_to(available.table, policy.table.shape)].any():
+        if available and not np.allclose(among(policy.table, available.table), policy.table):
             raise ValueError("the policy takes actions that `available` does not allow")
 
     def _features(self, record: Record) -> Features:

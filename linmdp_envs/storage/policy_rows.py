@@ -31,8 +31,8 @@ def read_rows(
         raise ValueError("the policy's table has no rows")
     if table.vector("state"):
         raise ValueError("a table cannot list all vector states: save such a policy as .npz")
-    states, state_names = _coded(table["state"], problem and problem.state_names, problem)
-    actions, action_names = _coded(table["action"], problem and problem.action_names, problem)
+    states, state_names = _coded(table, "state", problem)
+    actions, action_names = _coded(table, "action", problem)
     steps = table["step"].indices() if "step" in table else 0 * states
     member = table["policy"].groups() if "policy" in table else 0 * states
     chances = _chances(table["probability"]) if "probability" in table else 1.0
@@ -54,19 +54,18 @@ def read_rows(
     return _weights(table, member) if "policy" in table else None, tables, domain
 
 
-def _coded(
-    column: Column, known: Names | None, problem: Domain | None
-) -> tuple[Ints, Names | None]:
-    """Numbers, or names where the problem has `known` ones."""
+def _coded(table: Table, kind: str, problem: Domain | None) -> tuple[Ints, Names | None]:
+    """The states or the actions: names where the problem has names, and otherwise numbers."""
+    column = table[kind]
     numbers = column.floats
     is_number = (numbers % 1 == 0) & (numbers >= 0) & (numbers < _LARGEST_NUMBER)
-    if not known and (problem or is_number.all()):
+    if not getattr(problem, f"{kind}_names", None) and (problem or is_number.all()):
         return column.indices(), None
     column.refuse((cells := column.texts()) == "", "is no name")
     garbled = column.each(lambda text: "\ufffd" in text, np.bool_)
     column.refuse(garbled, "is in another encoding: save the file as UTF-8")
     names = tuple(sorted(set(cells), key=natural))
-    return numbers_of(column.heading, cells.tolist(), names), names
+    return numbers_of(kind, cells.tolist(), names), names
 
 
 def _chances(column: Column) -> Floats:
@@ -82,4 +81,4 @@ def _weights(table: Table, member: Ints) -> Floats:
     table["weight"].refuse(by_row != weights[member], "differs from this policy's first weight")
     if abs(weights.sum() - 1) > _ROUNDING:
         raise ValueError(f"the policies' weights add up to {weights.sum():g}, not 1")
-    return weights / weights.sum()
+    return weights / float(weights.sum())
