@@ -1,5 +1,6 @@
 """The steps, states and actions of a problem or a policy, and how two such sets are matched."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -38,13 +39,16 @@ class Domain:
 
     def states(self, observations: Any) -> Any:
         """A batch, with names turned into numbers and a frame's columns taken by heading."""
-        if self.state_columns and hasattr(observations, "keys"):
+        if self.state_shape and hasattr(observations, "keys"):
             by_heading = {str(key).strip(): key for key in observations.keys()}  # noqa: SIM118
-            numbers_of("column", self.state_columns, tuple(by_heading))
-            return np.stack([observations[by_heading[x]] for x in self.state_columns], axis=-1)
+            unnamed = [f"state_{index}" for index in range(self.state_shape[0])]
+            if self.state_columns or by_heading.keys() >= set(unnamed):
+                columns = self.state_columns or unnamed
+                numbers_of("column", columns, tuple(by_heading))
+                return np.stack([observations[by_heading[x]] for x in columns], axis=-1)
         if self.n_states and (given := np.asarray(observations)).dtype.kind in "OU":
-            numbers = numbers_of("state", given.ravel().tolist(), self.state_names)
-            return numbers.reshape(given.shape)
+            names = given.astype(str).ravel().tolist()
+            return numbers_of("state", names, self.state_names).reshape(given.shape)
         return observations
 
     def observed(self, observation: Any) -> tuple[States, Ints | None, bool]:
@@ -52,6 +56,8 @@ class Domain:
         if isinstance(space := self.space, gym.spaces.Tuple | gym.spaces.Dict):
             batch, single = _unbatched(space, observation)
             return np.array([gym.spaces.flatten(space, x) for x in batch]), None, single
+        if self.source == "table" and self.state_names:
+            observation = np.asarray(observation, str)  # It has no numbering, so 7 is a name.
         states = np.asarray(self.states(observation))
         if self.n_states and (self.step_at == 0 or states.shape[1:] == (2,)):
             if states.shape[-1:] != (2,):
@@ -138,7 +144,7 @@ def _as_saved(name: str) -> str | float:
     try:
         return float(name)
     except ValueError:
-        return name.casefold()
+        return unicodedata.normalize("NFC", name).casefold()
 
 
 def _unbatched(space: gym.Space[Any], observation: Any) -> tuple[list[Any], bool]:

@@ -183,7 +183,7 @@ class BasePolicy(Immutable, ABC):
         horizon, n_states, n_actions = (d := self.domain).horizon, d.n_states, d.n_actions
         if not (horizon and n_states and n_actions):
             raise ValueError(
-                f"{self!r} has no table, since its states are not known to be numbered (if they "
+                "this policy has no table, since its states are not known to be numbered (if they "
                 "are, give shape=(H, S, A) to a Mixture's save). Otherwise a file holds only a "
                 "fitted Q, and no code: keep any other policy as an object, as with pickle"
             )
@@ -249,7 +249,7 @@ class TabularPolicy(BasePolicy):
     def probabilities(self, h: int, observations: States) -> Floats:
         """(n, A): the chance of each action in n states, given by their numbers or names."""
         table, states = self._at(self.table, h), self.domain.states(observations)
-        if self.elsewhere is None:
+        if self.elsewhere is None or self.state_names:
             return table[checks.state_numbers(states, len(table))]
         inside = (states := checks.state_numbers(states)) < len(table)
         return np.where(inside[:, None], table[states * inside], self.elsewhere)
@@ -386,6 +386,11 @@ class _Adapted(BasePolicy):
             states = np.asarray(states)[:, self.entries]
         chances = self.policy.probabilities(h, states)
         return chances if self.moves is None else chances @ self.moves
+
+    def _contents(self) -> Record:
+        if isinstance(self.policy, BasePolicy):
+            return {"renumbered": record_of(self.policy)}
+        return super()._contents()
 
 
 def is_policy(given: object) -> bool:

@@ -6,7 +6,15 @@ from typing import IO, Any
 import numpy as np
 
 from linmdp_envs.domain import Domain
-from linmdp_envs.policies import FORMAT, VERSION, BasePolicy, Mixture, TabularPolicy, UniformPolicy
+from linmdp_envs.policies import (
+    FORMAT,
+    VERSION,
+    BasePolicy,
+    Mixture,
+    TabularPolicy,
+    UniformPolicy,
+    as_policy,
+)
 from linmdp_envs.storage.atomic import PathLike
 from linmdp_envs.storage.records import Record, read_record, reading_record
 
@@ -33,6 +41,8 @@ def restored(
             and (policy := fitted(part["fitted"], domain, "table" in part))
         ):
             return policy
+        if "renumbered" in part:
+            return as_policy(restored(part["renumbered"], fitted), domain)
         if "uniform" in part:
             return UniformPolicy(part["uniform"]).labelled(domain=domain)
         if "fitted" in part and "table" not in part:

@@ -185,6 +185,18 @@ def test_predict_reads_tuples_one_at_a_time_and_in_batches():
         assert policy.predict(batch)[0].tolist() == [1, 0]
 
 
+def test_a_mixture_of_policies_from_logs_in_other_orders_is_saved(tmp_path):
+    def rotated(state):
+        return phi([np.sum(state), state[0] - state[1]])
+
+    logs = log_of("vectors"), log_of("vectors", reverse=True)
+    le.Mixture([la.fit_policy(la.FQI(), x, features=rotated) for x in logs]).save(
+        tmp_path / "mixture.npz"
+    )
+    for _, member in la.load_policy(tmp_path / "mixture.npz", rotated).members():
+        assert member.predict(SHOWN["vectors"])[0].tolist() == [0, 1, 1]
+
+
 def test_a_file_asks_for_the_functions_that_it_cannot_hold(tmp_path):
     def mail_only(h, states):
         return np.tile([True, False], (len(states), 1))

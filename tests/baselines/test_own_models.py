@@ -11,6 +11,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
+import linmdp_agents as la
 import linmdp_envs as le
 from linmdp_agents import run
 from linmdp_baselines import SB3, as_policy
@@ -243,7 +244,7 @@ def test_a_policy_of_numbered_states_is_saved_as_a_table(env, tmp_path):
     policy = as_policy(trained(sb3.PPO, le.FeatureObservation(env)), env, deterministic=False)
     policy.save(tmp_path / "policy.npz")
     mdp = env.unwrapped.mdp
-    assert le.evaluate(mdp, le.load_mixture(tmp_path / "policy.npz")) == le.evaluate(mdp, policy)
+    assert le.evaluate(mdp, la.load_policy(tmp_path / "policy.npz")) == le.evaluate(mdp, policy)
 
 
 def test_a_model_of_a_foreign_environment_takes_its_observations():

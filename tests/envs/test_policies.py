@@ -76,6 +76,13 @@ def test_names_in_a_table_of_rows_are_never_read_by_position():
         tabulate(as_policy(fitted().to_frame()), (2, 3, 2))
 
 
+def test_a_number_is_never_taken_for_a_name_in_silence():
+    with pytest.raises(ValueError, match="states run from 0 to 2"):
+        fitted().predict(20)
+    coded = as_policy(pd.DataFrame({"state": ["2", "1", "other"], "action": [1, 0, 0]}))
+    assert coded.predict([1, 2])[0].tolist() == [0, 1]
+
+
 def test_a_users_object_keeps_its_attributes_and_gains_ours():
     class Older:
         limit = 40
@@ -92,6 +99,8 @@ def test_a_users_object_keeps_its_attributes_and_gains_ours():
     assert policy.predict({"dose": 1, "age": 50})[0] == 1
     moved = as_policy(policy, log("id", "dose", "age"))
     assert moved.predict(np.array([[50, 50, 1], [1, 1, 50]]))[0].tolist() == [0, 1]
+    unnamed = as_policy(Older(), Domain(1, None, 2, state_shape=(2,)))
+    assert unnamed.predict(pd.DataFrame({"state_1": [1], "state_0": [50]}))[0] == [1]
     with pytest.raises(ValueError, match="no column 'age'"):
         as_policy(policy, log("years", "dose"))
     with pytest.raises(ValueError, match="no column 'age'"):
