@@ -501,6 +501,11 @@ def _check_rows(
             raise ValueError(
                 f"in the log, {error}. If the policy's is not misspelt, list it in action_names"
             ) from None
+    if not states and domain.n_states and policy.table.shape[1] > domain.n_states:
+        raise ValueError(
+            f"the policy's table has state {policy.table.shape[1] - 1}, but states run from 0 to "
+            f"{domain.n_states - 1}"
+        )
     if visited is not None and policy.listed is not None:
         h, state = np.nonzero(visited)
         rows = _rows_of(policy, domain, states)[state]
@@ -558,9 +563,7 @@ def _table_of(given: ArrayLike, domain: Domain) -> Floats:
             "policy must be what fit_policy returns, a Mixture, a table of rows, integer actions "
             f"of shape (H, S) = {horizon, sizes[0]} or (S,), probabilities of shape (H, S, A) or "
             "(S, A), or an object with a method probabilities(h, observations); "
-            f"got {type(given).__name__}"
-            + f" of {array.dtype} and shape {array.shape}"
-            * bool(array.ndim)
+            f"got {type(given).__name__}, which is {array.dtype} of shape {array.shape}"
         )
     return table if len(table) > 1 or array.ndim == 3 else table.repeat(horizon or 1, axis=0)
 

@@ -53,13 +53,14 @@ def load_result(
     env: Env | None = None,
     *,
     available: AvailableLike | None = None,
+    reward: RewardLike | None = None,
 ) -> Result:
     """The result that `Result.save` wrote. Its policy needs what `load_policy` would."""
     with reading_record(path):
         fields, record = read_result(path)
         policy: BasePolicy = _Absent("this result was saved without its policy")
         try:
-            policy = _Given(features, env, available, None).policy(record) if record else policy
+            policy = _Given(features, env, available, reward).policy(record) if record else policy
         except _NotGiven as error:
             policy = _Absent(f"{error} to load_result")
     return Result(policy, **fields)

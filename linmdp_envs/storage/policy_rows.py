@@ -34,6 +34,8 @@ def read_rows(
     states, state_names = _coded(table, "state", problem)
     actions, action_names = _coded(table, "action", problem)
     steps = table["step"].indices() if "step" in table else 0 * states
+    if steps.min():
+        raise ValueError("the policy's table has no step 0, but its steps must count from 0")
     member = table["policy"].groups() if "policy" in table else 0 * states
     chances = _chances(table["probability"]) if "probability" in table else 1.0
     _, horizon, *sizes = shape = [int(x.max()) + 1 for x in (member, steps, states, actions)]

@@ -76,6 +76,13 @@ def test_names_in_a_table_of_rows_are_never_read_by_position():
         tabulate(as_policy(fitted().to_frame()), (2, 3, 2))
 
 
+def test_a_table_that_counts_from_1_is_refused_on_a_model():
+    with pytest.raises(ValueError, match="has state 2, but states run from 0 to 1"):
+        tabulate(pd.DataFrame({"state": [1, 2], "action": 0}), (1, 2, 2))
+    with pytest.raises(ValueError, match="no step 0"):
+        tabulate(pd.DataFrame({"step": [1, 2], "state": 0, "action": 0}), (2, 1, 2))
+
+
 def test_a_number_is_never_taken_for_a_name_in_silence():
     with pytest.raises(ValueError, match="states run from 0 to 2"):
         fitted().predict(20)
