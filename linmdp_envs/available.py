@@ -52,7 +52,7 @@ class _AvailableFunction(Available):
         if not len(states):
             return np.ones((0, self._n_actions), np.bool_)
         given = self._function(h, self._observations_of(states.copy()))
-        return _checked("available(h, observations)", given, n=len(states), A=self._n_actions)
+        return checked_masks("available(h, observations)", given, n=len(states), A=self._n_actions)
 
 
 class ShownMasks(Available):
@@ -64,7 +64,7 @@ class ShownMasks(Available):
             self.table = np.ones((1, n_states, n_actions), np.bool_)
 
     def note(self, state: Any, mask: ArrayLike) -> None:
-        allowed = _checked("the environment's action mask", mask, A=len(self._everything))
+        allowed = checked_masks("the environment's action mask", mask, A=len(self._everything))
         if self.table is None:
             self._masks[_key(state)] = allowed
         else:
@@ -117,7 +117,7 @@ def as_available(
                 raise ValueError(f"available allows no action in state {state!r}")
         return AvailableTable(table[None])
     steps = {"H": horizon} if np.ndim(given) == 3 else {}
-    table = _checked("available", given, **steps, S=n_states, A=n_actions)
+    table = checked_masks("available", given, **steps, S=n_states, A=n_actions)
     return AvailableTable(table.reshape(-1, n_states, n_actions))
 
 
@@ -131,7 +131,7 @@ def among(chances: Floats, allowed: Bools | None) -> Floats:
     return conditional
 
 
-def _checked(name: str, masks: ArrayLike, **axes: int) -> Bools:
+def checked_masks(name: str, masks: ArrayLike, **axes: int) -> Bools:
     numbers = checks.finite_array(name, masks, **axes)
     if (wrong := (numbers != 0) & (numbers != 1)).any():
         raise ValueError(f"{name} must be True or False for each action, got {numbers[wrong][0]:g}")

@@ -18,7 +18,7 @@ from linmdp_baselines.normalisation import check_statistics, was_trained_raw
 from linmdp_envs import FeatureObservation, Policy
 from linmdp_envs.arrays import States
 from linmdp_envs.domain import Domain
-from linmdp_envs.environments.audit import check_unchanged
+from linmdp_envs.environments.playing import check_unchanged
 from linmdp_envs.environments.wrapping import Env, clock_of, modelled, suspects, wrappers_of
 from linmdp_envs.features.observations import Codec
 

@@ -60,9 +60,10 @@ def list_bundled() -> None:
     for name in le.list_datasets():
         data = le.load_dataset(name)
         exact, sample = data.coverage, data.sample_coverage
-        assert exact and sample, "a bundled file holds both"
-        figures = (exact.transfer, sample.transfer, exact.density_ratio)
-        table.add_row(name, f"{len(data):,}", *(f"{figure:.4g}" for figure in figures))
+        cells = ["-"] * 3  # Coverage needs a model.
+        if exact and sample:
+            cells = [f"{x:.4g}" for x in (exact.transfer, sample.transfer, exact.density_ratio)]
+        table.add_row(name, f"{len(data):,}", *cells)
     Console().print(table)
 
 
@@ -123,7 +124,7 @@ def generate(
             "--transfer), hole, occupancy or trajectory."
         ),
     ] = None,
-    size: Annotated[int, typer.Option(help="Tuples per step.")] = 1000,
+    size: Annotated[int, typer.Option(help="Tuples per step, or episodes.")] = 1000,
     seed: int = 0,
     mode: Annotated[str, typer.Option(help="iid or trajectories.")] = "iid",
     noise: Annotated[float | None, typer.Option(help="The chance of a uniform action.")] = None,
@@ -134,7 +135,7 @@ def generate(
     ] = None,
     force: Force = False,
 ) -> None:
-    """Draw a log whose distribution is known exactly."""
+    """Draw a log from a model, or record uniform play on any other environment."""
     import linmdp_envs as le
 
     _check_free(out, force)

@@ -139,12 +139,20 @@ class Dataset(Immutable):
         return cls(rows, known, mdp=_model_of(env))
 
     @classmethod
-    def collected(cls, transitions: Transitions, env: Env, *, seed: int, behaviour: str) -> Self:
+    def collected(
+        cls,
+        transitions: Transitions,
+        env: Env,
+        *,
+        seed: int,
+        behaviour: str,
+        propensity: Floats | None = None,
+    ) -> Self:
         """The episodes that an agent played on `env`, one after another."""
         origin, suspects = Origin.of(env), suspect_wrappers(env)
         if suspects and not origin.wrappers and not consistency.is_unaltered(transitions, env):
             origin = replace(origin, wrappers=suspects)
-        rows = Rows(transitions, episode=episodes.numbered(transitions.step == 0))
+        rows = Rows(transitions, episodes.numbered(transitions.step == 0), propensity)
         if isinstance(space := env.action_space, gym.spaces.Discrete):
             rows = rows.in_actions(space, transitions.action + space.start)
         return cls(rows, Provenance(behaviour, int(seed), origin), mdp=_model_of(env))

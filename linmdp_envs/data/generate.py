@@ -1,4 +1,6 @@
-"""Logs whose distribution nu is known exactly."""
+"""Making a log: drawn from a model, so that its nu is known exactly, or else recorded."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,10 +14,10 @@ from linmdp_envs import checks
 from linmdp_envs.data import behaviours, sampling
 from linmdp_envs.data.dataset import Dataset
 from linmdp_envs.data.origin import Origin, Provenance
-from linmdp_envs.environments.audit import check_unchanged
+from linmdp_envs.data.recording import Rule, is_rule, recorded
+from linmdp_envs.environments.playing import check_unchanged
 from linmdp_envs.environments.wrapping import (
     Env,
-    KnownEnv,
     modelled,
     suspect_wrappers,
     transforming_wrappers,
@@ -31,7 +33,7 @@ _BYTES_PER_TUPLE = 100
 
 def generate_dataset(
     env: Env,
-    behaviour: str | PolicyLike | ArrayLike | None = None,
+    behaviour: str | PolicyLike | Rule | ArrayLike | None = None,
     size: int = 1000,
     seed: int = 0,
     mode: str = "iid",
@@ -49,10 +51,25 @@ def generate_dataset(
     at `missing_steps`, nor along `missing_features` (coordinates or directions). `transfer` mixes
     in as much of the expert as gives that transfer coefficient; the rest is `behaviour`, by
     default the adversarial one.
+
+    An environment with no model is played for `size` episodes, whatever the `mode`. So is any, if
+    `behaviour` is a function of one observation or has SB3's `predict`. `noise` then makes any
+    behaviour act uniformly with that chance.
     """
-    base = _unwrapped(env)
-    mdp, size, random = base.mdp, checks.integer("size", size), sampling.stream(seed)
+    size = checks.integer("size", size)
     chained = checks.one_of("mode", mode, MODES) == "trajectories"
+    steps = _listed("missing_steps", missing_steps)
+    features = _listed("missing_features", missing_features)
+    if (base := modelled(env)) is None or is_rule(behaviour):
+        if nu is not None or transfer is not None or steps or features:
+            raise ValueError(
+                "nu, transfer, missing_steps and missing_features need a model, as from "
+                "from_gymnasium, and a behaviour that is a name or a policy"
+            )
+        return recorded(env, behaviour, size, seed, noise)
+
+    _check_not_bypassed(env)
+    mdp, random = base.mdp, sampling.stream(seed)
     space = base.observation_space
     seen = 4 * space.low.nbytes if isinstance(space, gym.spaces.Box) else 0
     checks.fits_in_memory(f"a log of size {size}", size * mdp.horizon * (_BYTES_PER_TUPLE + seen))
@@ -60,8 +77,6 @@ def generate_dataset(
     if behaviour is None and nu is None and transfer is not None:
         behaviour = "adversarial"
     source = behaviours.chosen(mdp, behaviour, nu, noise)
-    steps = _listed("missing_steps", missing_steps)
-    features = _listed("missing_features", missing_features)
     if source.name == "hole" and not (steps or features):
         steps = [mdp.horizon // 2]
     if steps or features:
@@ -85,12 +100,7 @@ def generate_dataset(
     return Dataset(rows, Provenance(source.name, int(seed), Origin.of(env)), source.nu, mdp)
 
 
-def _unwrapped(env: Env) -> KnownEnv:
-    if (base := modelled(env)) is None:
-        raise ValueError(
-            f"generate_dataset needs an environment with a model, got {env.unwrapped}; convert it "
-            "with from_gymnasium, or keep the `data` of an agent's run on it"
-        )
+def _check_not_bypassed(env: Env) -> None:
     if names := transforming_wrappers(env):
         raise ValueError(
             f"a log is drawn from the model, which would bypass the wrapper {names[0]}; if that "
@@ -99,12 +109,10 @@ def _unwrapped(env: Env) -> KnownEnv:
     try:
         check_unchanged(env)
     except ValueError as error:
-        names = suspect_wrappers(env)
-        bypassed = f"the wrapper {', '.join(names)}" if names else type(base).__name__
+        names = ", ".join(suspect_wrappers(env))
         raise ValueError(
-            f"a log is drawn from the model, which would bypass {bypassed}: {error}"
+            f"a log is drawn from the model, which would bypass the wrapper {names}: {error}"
         ) from error
-    return base
 
 
 def _listed(name: str, values: Sequence[Any]) -> list[Any]:

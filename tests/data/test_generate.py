@@ -210,7 +210,7 @@ def test_wrappers_are_not_bypassed(env):
         with pytest.raises(ValueError, match=f"bypass the wrapper {type(wrapped).__name__}"):
             le.generate_dataset(wrapped, "uniform")
     with pytest.raises(ValueError, match="from_gymnasium"):
-        le.generate_dataset(gym.make("FrozenLake-v1"), "uniform")
+        le.generate_dataset(gym.make("FrozenLake-v1"), "expert")
     harmless = le.FeatureObservation(gym.wrappers.TimeLimit(gym.Wrapper(env), 4))
     assert len(le.generate_dataset(harmless, "uniform", 5)) == 20
 

@@ -182,7 +182,10 @@ def test_a_wrong_mixture_file_is_refused(tmp_path, rewrite):
             le.load_mixture(path)
 
 
-@pytest.mark.parametrize("name", le.list_datasets())
+MODELLED = [name for name in le.list_datasets() if "mediocre" not in name]
+
+
+@pytest.mark.parametrize("name", MODELLED)
 def test_bundled_logs_match_their_recipes(name, assert_same):
     stored, fresh = le.load_dataset(name), regenerated(name)
     assert stored.make_env().spec.id == fresh.origin.id
@@ -202,5 +205,5 @@ def test_the_bundle_is_small_and_ranges_from_covered_to_uncovered():
     paths = {bundled_path(name) for name in le.list_datasets()}
     assert set(next(iter(paths)).parent.glob("*.npz")) == paths and len(paths) >= 10
     assert sum(path.stat().st_size for path in paths) < 5e6
-    transfers = [le.load_dataset(name).coverage.transfer for name in le.list_datasets()]
+    transfers = [le.load_dataset(name).coverage.transfer for name in MODELLED]
     assert min(transfers) < 4 and max(transfers) == np.inf

@@ -4,77 +4,37 @@ Both use random numbers in the same order, so a wrapper that only watches change
 (unless rewards or observations are noisy).
 """
 
-from typing import Any
-
 import numpy as np
 
 from linmdp_agents.loop.deployment import Deployment
-from linmdp_agents.loop.task import Task, mask_of, started
-from linmdp_envs import LinearMDP, Outcome, Transitions, checks
+from linmdp_agents.loop.task import Task
+from linmdp_envs import LinearMDP, Outcome, Transitions
 from linmdp_envs.arrays import Floats, Ints, States
 from linmdp_envs.available import ShownMasks
-from linmdp_envs.environments.audit import Audit
+from linmdp_envs.environments.playing import Player
 from linmdp_envs.environments.wrapping import KnownEnv
 from linmdp_envs.models.kernels import draw, draw_each
 from linmdp_envs.models.protocol import Sampler
 
 
-class GymPlayer:
-    """Plays by `reset` and `step`, so that every wrapper sees every step."""
+class GymPlayer(Player):
+    """Plays the task's environment step by step, and notes the masks that it shows."""
 
     def __init__(self, task: Task, seed: int | None) -> None:
-        self._task, self._env, self._seed = task, task.env, seed
-        self._audit = Audit(task.env, task.known) if task.known else None
-        self._rows: list[tuple[Any, ...]] = []
-        self.state: Any = None
+        super().__init__(task.env, task.features.horizon, seed, task.state_of, task.known)
         available = task.features.available
         self._masks = available if isinstance(available, ShownMasks) else None
-        # Many environments say `terminated` when time is up. One that once did not is believed.
-        self._terminated_is_trusted = False
-
-    @property
-    def h(self) -> int:
-        return len(self._rows)
 
     def reset(self) -> None:
-        observation, info = started(self._env, self._seed)
-        self._seed, self._rows = None, []
-        if self._audit:
-            self._audit.reset(observation)
-        self.state = self._task.state_of(observation)
+        super().reset()
         if self._masks:
-            self._masks.note(self.state, mask_of(self._env, info))
+            self._masks.note(self.state, self.mask)
 
     def step(self, action: int) -> tuple[float, bool]:
-        """The reward, and whether the episode is over."""
-        h = self.h
-        if len(step := self._env.step(action + self._task.first_action)) != 5:
-            raise ValueError(
-                "env.step must return (observation, reward, terminated, truncated, info), as in "
-                f"Gymnasium; got {len(step)} values"
-            )
-        observation, paid, terminated, truncated, info = step
-        # A reward computed from a Box observation is often an array of one number.
-        reward = checks.number("a reward", np.asarray(paid, np.float64).squeeze()[()])
-        ended = bool(terminated or truncated)
-        if self._audit:
-            self._audit.step(h, action, observation, reward, ended)
-        if h + 1 == self._task.features.horizon:
-            self._terminated_is_trusted |= bool(truncated or not terminated)
-            terminated, ended = terminated and self._terminated_is_trusted, True
-        state, self.state = self.state, self._task.state_of(observation)
-        if self._masks and np.any(mask := mask_of(self._env, info)) | (not ended):
+        reward, ended = super().step(action)
+        if self._masks and np.any(mask := self.mask) | (not ended):
             self._masks.note(self.state, mask)
-        outcome = Outcome.TIMED_OUT if ended else Outcome.CONTINUES
-        # A model says `terminated` only when its time is up.
-        outcome = Outcome.ENDED if terminated and not self._task.known else outcome
-        self._rows.append((h, state, action, reward, self.state, outcome))
         return reward, ended
-
-    def episode(self) -> Transitions:
-        """The steps since the latest reset."""
-        *columns, outcome = map(np.array, zip(*self._rows, strict=True))
-        return Transitions(*columns, outcome=outcome)
 
     def play(self, deployment: Deployment, played: Ints, action_uniforms: Floats) -> Transitions:
         episodes = []

@@ -13,8 +13,8 @@ from linmdp_agents.loop.task import Task
 from linmdp_envs import ContinuousMDP, Estimate, LinearMDP, Mixture, checks, evaluate, solve
 from linmdp_envs.arrays import States, frozen
 from linmdp_envs.data.origin import Origin
-from linmdp_envs.environments.audit import spare_of, try_out
 from linmdp_envs.environments.env import Sensor
+from linmdp_envs.environments.playing import spare_of, try_out
 from linmdp_envs.environments.wrapping import Env, modelled, suspects, time_limit
 from linmdp_envs.exact.integration import DEFAULT_RTOL, STANDARD_ERRORS, integrate
 from linmdp_envs.models.nodes import Nodes

@@ -12,6 +12,7 @@ import numpy as np
 from linmdp_agents.loop.rewards import KnownRange, LearntRange, RewardRange
 from linmdp_envs import FeatureObservation, LinearMDP, Transitions, checks
 from linmdp_envs.available import AvailableLike, ShownMasks, as_available
+from linmdp_envs.environments.playing import mask_of, started
 from linmdp_envs.environments.wrapping import (
     Env,
     KnownEnv,
@@ -143,27 +144,6 @@ def describe_task(
         finite = core.mdp if isinstance(core.mdp, LinearMDP) else fine_model(core.mdp)
         reward_range = checked_reward_range(finite.mean_rewards, reward_range)
     return Task(env, feature_map, reward_range, core, shows_step, feature_map is core.feature_map)
-
-
-def started(env: Env, seed: int | None) -> tuple[Any, Any]:
-    """Reset, and name the fault if the environment was written for the older Gym."""
-    rule = "env.reset must take `seed` and return (observation, info), as in Gymnasium"
-    try:
-        start = env.reset(seed=seed)
-    except TypeError as error:
-        if "'seed'" not in str(error):
-            raise
-        raise ValueError(rule) from error
-    if not (isinstance(start, tuple | list) and len(start) == 2):
-        raise ValueError(f"{rule}; got {start!r}")
-    return start[0], start[1]
-
-
-def mask_of(env: Env, info: Any) -> Any:
-    """The allowed actions, as Gymnasium or sb3-contrib show them, or None."""
-    if isinstance(info, dict) and "action_mask" in info:
-        return info["action_mask"]
-    return env.get_wrapper_attr("action_masks")() if env.has_wrapper_attr("action_masks") else None
 
 
 def _shows_masks(env: Env) -> bool:

@@ -7,9 +7,28 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
+from linmdp_envs.arrays import Floats
 from linmdp_envs.data.dataset import Dataset
 from linmdp_envs.data.generate import generate_dataset
+
+
+# These crude rules give the chance of each action, so that their logs have propensities.
+def under_the_pole(observation: Floats) -> Floats:
+    _, _, angle, angular_velocity = observation
+    return np.array([0, 1] if angle + angular_velocity / 2 > 0 else [1, 0])
+
+
+def with_the_car(observation: Floats) -> Floats:
+    _, velocity = observation
+    return np.array([0, 0, 1] if velocity > 0 else [1, 0, 0])
+
+
+def with_the_elbow(observation: Floats) -> Floats:
+    *_, angular_velocity = observation
+    return np.array([0, 0, 1] if angular_velocity > 0 else [1, 0, 0])
+
 
 _ENVIRONMENTS = {
     "linear-mdp": "LinearMDP-v0",
@@ -18,6 +37,9 @@ _ENVIRONMENTS = {
     "frozen-lake": "LinearFrozenLake-v0",
     "continuous-mdp": "LinearContinuousMDP-v0",
     "continuous-lock": "LinearContinuousLock-v0",
+    "cart-pole": "CartPole-v1",
+    "mountain-car": "MountainCar-v0",
+    "acrobot": "Acrobot-v1",
 }
 #: The options of `generate_dataset`. Seeds differ, so that the logs of a family can be joined.
 _RECIPES: dict[str, dict[str, Any]] = {
@@ -47,6 +69,9 @@ _RECIPES: dict[str, dict[str, Any]] = {
         "mode": "trajectories",
         "seed": 14,
     },
+    "cart-pole/mediocre-v0": {"behaviour": under_the_pole, "noise": 0.7, "size": 55, "seed": 15},
+    "mountain-car/mediocre-v0": {"behaviour": with_the_car, "noise": 0.55, "size": 16, "seed": 16},
+    "acrobot/mediocre-v0": {"behaviour": with_the_elbow, "noise": 0.68, "size": 14, "seed": 17},
 }
 
 
@@ -62,4 +87,4 @@ def bundled_path(name: str) -> Path:
 def regenerated(name: str) -> Dataset:
     """A bundled log, drawn afresh from its recipe."""
     env = gym.make(_ENVIRONMENTS[name.partition("/")[0]])
-    return generate_dataset(env, size=1000, **_RECIPES[name])
+    return generate_dataset(env, **_RECIPES[name])
