@@ -34,8 +34,8 @@ class Domain:
     first_action: int = 0
     #: The entry of an observation that shows the step: 0 for pairs (h, s).
     step_at: int | None = None
-    #: The environment's observations. Only Tuple and Dict spaces need it, and no file holds it.
-    space: gym.Space[Any] | None = field(default=None, compare=False)
+    #: The observation space. Only Tuples and Dicts need it, and no file holds it.
+    space: Any = field(default=None, compare=False)
 
     def states(self, observations: Any) -> Any:
         """A batch, with names turned into numbers and a frame's columns taken by heading."""

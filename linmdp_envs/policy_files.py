@@ -15,6 +15,7 @@ from linmdp_envs.policies import (
     UniformPolicy,
     as_policy,
 )
+from linmdp_envs.storage.archive import parsed
 from linmdp_envs.storage.atomic import PathLike
 from linmdp_envs.storage.records import Record, read_record, reading_record
 
@@ -26,10 +27,9 @@ def restored(
 
     `fitted` restores a Q of features, and is told whether a table would do in its place.
     """
-    stored: Record = {
-        name: tuple(x) if isinstance(x, list) else x for name, x in record.get("domain", {}).items()
-    }
-    domain = Domain(**stored)
+    domain = parsed(Domain, record.get("domain", {}))
+    if len(names := domain.action_names or ()) > (domain.n_actions or 0):
+        raise ValueError(f"it has {len(names)} names for its {domain.n_actions} actions")
 
     def member(part: Record) -> Any:
         if "array" in part:
@@ -54,7 +54,7 @@ def restored(
         policy: BasePolicy = member(record)
     else:
         policy = Mixture(map(member, record["members"]), record["weights"])
-        policy = policy.labelled(domain=domain if stored else policy.domain)
+        policy = policy.labelled(domain=domain if "domain" in record else policy.domain)
         policy.members()  # Checks that they fit together.
     return policy.labelled(provenance=record.get("provenance", {}))
 

@@ -13,7 +13,7 @@ from linmdp_agents.least_squares.policies import FittedPolicy
 from linmdp_agents.least_squares.saving import signature, stored_steps
 from linmdp_agents.loop.result import Result, read_result
 from linmdp_agents.loop.task import describe_task
-from linmdp_envs import BasePolicy, Features, KernelFeatures, TabularPolicy
+from linmdp_envs import BasePolicy, Features, KernelFeatures, TabularPolicy, checks
 from linmdp_envs.arrays import Floats, States
 from linmdp_envs.available import AvailableLike, among, as_available
 from linmdp_envs.data.origin import make_ours
@@ -149,6 +149,7 @@ class _Given:
 
     def _features(self, record: Record) -> Features:
         (horizon, n_actions, dim), examples = record["sizes"], record["examples"]
+        checks.fits_in_memory("its steps", 8 * checks.integer("its horizon", horizon))
         if record.get("features") == "kernel":
             codec = Codec(None if self.env is None else self.env.observation_space)
             kernel = KernelFeatures().for_problem(horizon, n_actions, examples, codec)

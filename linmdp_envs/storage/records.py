@@ -54,5 +54,5 @@ def reading_record(path: PathLike) -> Iterator[None]:
             yield
         except KeyError as error:
             raise ValueError(f"it lacks {error}") from error
-        except (TypeError, IndexError) as error:
+        except (AttributeError, IndexError, TypeError) as error:
             raise ValueError(f"its contents are damaged ({error})") from error

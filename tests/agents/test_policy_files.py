@@ -138,6 +138,8 @@ def test_a_policy_comes_back_whole(way, kind, tmp_path):
     if kind == "named":
         policy.save(tmp_path / "policy.csv")
         forms += [la.load_policy(tmp_path / "policy.csv"), policy.to_frame()]
+    elif way not in ("run", "fit_policy", "Mixture"):
+        return  # Intervals on vectors are slow, and all ways end in the same kinds of policy.
     # The same rows, with the names and the columns in the opposite order.
     reverse = {
         "log": log_of(kind, reverse=True),
@@ -232,6 +234,27 @@ def test_a_regressor_of_the_users_is_saved_as_a_table_or_not_at_all(tmp_path):
     assert not path.exists()
     run(agent, "named").policy.save(path)
     assert la.load_policy(path).predict(list(STATES))[0].tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda meta, arrays: arrays.pop("table"), "lacks 'table'"),
+        (lambda meta, arrays: arrays.update(table=2 * arrays["table"]), "distribution"),
+        (lambda meta, arrays: meta["domain"].update(horizon="x"), "corrupt at horizon"),
+        (lambda meta, arrays: meta["domain"]["action_names"].append("x"), "3 names for its 2"),
+        (lambda meta, arrays: meta.update(provenance=None), "damaged"),
+        (lambda meta, arrays: meta.update(version=2), "upgrade linmdp"),
+    ],
+)
+def test_a_damaged_file_is_refused(damage, cause, tmp_path):
+    WAYS["fit_policy"]("named").save(path := tmp_path / "policy.npz")
+    with np.load(path) as file:
+        arrays = dict(file)
+    damage(meta := json.loads(str(arrays.pop("metadata"))), arrays)
+    np.savez(path, metadata=json.dumps(meta), **arrays)
+    with pytest.raises(ValueError, match=cause):
+        la.load_policy(path)
 
 
 def test_files_of_the_first_formats_open_whole(tmp_path):
