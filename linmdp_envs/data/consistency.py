@@ -9,16 +9,25 @@ import gymnasium as gym
 import numpy as np
 
 from linmdp_envs import checks
-from linmdp_envs.arrays import States
+from linmdp_envs.arrays import Ints, States
 from linmdp_envs.data import agreement, endings
 from linmdp_envs.data.origin import IF_APPROXIMATE
 from linmdp_envs.environments.env import LinearMDPEnv
-from linmdp_envs.environments.wrapping import Env, modelled, transforming_wrappers
+from linmdp_envs.environments.wrapping import Env, KnownEnv, modelled, transforming_wrappers
 from linmdp_envs.errors import Argument, ArgumentError
 from linmdp_envs.models.continuous import ContinuousMDP
+from linmdp_envs.storage import episodes
 from linmdp_envs.storage.minari import ARRAY_SPACES
 from linmdp_envs.storage.rows import Rows
-from linmdp_envs.transitions import Place, Transitions, by_index, check_range, is_indexed, refuse
+from linmdp_envs.transitions import (
+    Outcome,
+    Place,
+    Transitions,
+    by_index,
+    check_range,
+    is_indexed,
+    refuse,
+)
 
 
 def check_spaces(data: Transitions, env: Env, place: Place = by_index) -> None:
@@ -161,3 +170,70 @@ def _check_steps_shown(rows: Rows, place: Place) -> None:
         lambda row: f"its last entry must be the step, {step[row]}, but is {shown[row]:g}",
         place,
     )
+
+
+def decoded(rows: Rows, space: gym.Space[Any], env: Env | None) -> tuple[Rows, bool]:
+    """Observations as agents see them, and whether the states are known only up to features."""
+    base, data = None if env is None else modelled(env), rows.tuples
+    if base and _shows_features(data.state, base):
+        if isinstance(base.mdp, ContinuousMDP):
+            raise ValueError(
+                "the log was recorded through FeatureObservation, from which a continuous model's "
+                "states cannot be recovered: record the environment's own observations"
+            )
+        return _from_features(rows, base)
+    pairs = isinstance(space, gym.spaces.MultiDiscrete) and data.state.shape[1:] == (2,)
+    paired = pairs and bool((data.next_state[:, 0] == data.state[:, 0] + ~data.lacks_next).all())
+    if paired and (base or env is None):
+        step, state = data.state.T.copy()
+        rows = rows.with_tuples(step=step, state=state, next_state=data.next_state[:, 1].copy())
+    elif base is None or base.feature_map.n_states is not None:
+        return rows, False
+    # A linmdp environment calls its horizon terminated, so its flags do not tell a clock's ending.
+    ended, cut = (data.outcome == x for x in (Outcome.ENDED, Outcome.TIMED_OUT))
+    outcome = episodes.from_gymnasium_flags(rows.tuples.step, ended, cut)
+    is_stated = rows.stationary or (outcome == Outcome.TIMED_OUT).any()
+    return rows.with_tuples(outcome=outcome if is_stated else Outcome.DONE * ended), False
+
+
+def _shows_features(observations: States, env: KnownEnv) -> bool:
+    """Whether these are what `FeatureObservation` shows: features, then a one-hot step."""
+    features = env.feature_map
+    if observations.shape[1:] != (features.flat_dim + features.horizon + 1,):
+        return False
+    clocks = observations[:, features.flat_dim :]
+    return bool(np.isin(clocks, (0, 1)).all() and (clocks.sum(axis=1) == 1).all())
+
+
+def _from_features(rows: Rows, env: KnownEnv) -> tuple[Rows, bool]:
+    data, features = rows.tuples, env.feature_map
+    step = data.state[:, features.flat_dim :].argmax(axis=1)
+    # Once the episode is over, the wrapper shows no features.
+    has_next = step + 1 < features.horizon
+    state: States = data.state[:, : features.flat_dim]
+    following = np.where(has_next[:, None], data.next_state[:, : features.flat_dim], state)
+    twins = False
+    if features.n_states is not None:
+        shown = np.concatenate([state, following])
+        numbers, twins = _numbers(np.append(step, step + has_next), shown, features)
+        state, following = np.split(numbers, 2)
+    rows = rows.with_tuples(step=step, state=state, next_state=following, has_next=has_next)
+    return rows.with_tuples(outcome=Outcome.TIMED_OUT * ~has_next), twins
+
+
+def _numbers(step: Ints, shown: States, features: Any) -> tuple[Ints, bool]:
+    """The first state with each row's features, and whether any row fits several."""
+    checks.fits_in_memory("listing the features", 16 * features.n_states * features.flat_dim)
+    numbers, twins = np.empty(len(step), np.int64), False
+    for h in np.unique(step).tolist():
+        listed = features.flat(h, np.arange(features.n_states)).astype(np.float32)
+        states_with: dict[Any, list[int]] = {}
+        for state, row in enumerate(listed):
+            states_with.setdefault(row.tobytes(), []).append(state)
+        for at in np.flatnonzero(step == h):
+            if not (fitting := states_with.get(shown[at].astype(np.float32).tobytes())):
+                raise ValueError(
+                    f"the log belongs to another environment: no state has its features at step {h}"
+                )
+            numbers[at], twins = fitting[0], twins or len(fitting) > 1
+    return numbers, twins

@@ -28,7 +28,7 @@ from linmdp_envs.exact.coverage import Coverage, coverage, coverage_of_tuples
 from linmdp_envs.exact.integration import Occupancy
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.mdp import LinearMDP
-from linmdp_envs.storage import episodes, minari, native
+from linmdp_envs.storage import episodes, minari, native, replay
 from linmdp_envs.storage.archive import write_archive
 from linmdp_envs.storage.atomic import PathLike, path_text
 from linmdp_envs.storage.rows import Rows, well_formed
@@ -121,6 +121,16 @@ class Dataset(Immutable):
         rows, place = logs.read(cells, first_step, state_names, action_names)
         known = Provenance(approximate=checks.flag("approximate", approximate))
         return cls.adopted(endings.with_stops(rows, stops), env, known, place)
+
+    @classmethod
+    def from_replay_buffer(cls, buffer: Any, env: Env | None = None) -> Self:
+        """A copy of what an SB3 replay buffer holds, checked against `env` if one is given.
+
+        A full buffer's oldest episode, in each of its environments, is left out.
+        """
+        rows = replay.read(buffer, None if env is None else _horizon_of(env))
+        rows, up_to_features = consistency.decoded(rows, buffer.observation_space, env)
+        return cls.adopted(rows, env, Provenance("replay buffer", approximate=up_to_features))
 
     @classmethod
     def adopted(
@@ -235,6 +245,8 @@ class Dataset(Immutable):
             absorbs &= not transforming_wrappers(env)
         horizon = shape[0] if shape else min(filter(None, (horizon, clock)), default=None)
         _, data = endings.learnable(rows, horizon, pooled)
+        if pooled and horizon and horizon > 1:  # Any step will do for a late row, but not a start.
+            data.step = np.minimum(data.step, horizon - 1)
         if shape and absorbs and is_indexed(data.state):
             return endings.padded(data, shape, self.stationary)
         return data
@@ -269,6 +281,9 @@ class Dataset(Immutable):
             approximate = approximate or known.approximate
         elif origin.is_toy_text and not origin.wrappers and modelled(env):
             known = replace(known, claimed=origin)
+        elif origin.is_table_of(env, approximate):
+            rows = endings.unabsorbed(self._rows, gym.spaces.flatdim(env.observation_space))
+            return self.adopted(rows, env, replace(known, approximate=approximate))
         else:
             with suppress(ValueError) if approximate else nullcontext():
                 origin.check(env, rewards=self.reward is not None)

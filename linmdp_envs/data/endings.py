@@ -204,6 +204,17 @@ def padded(data: Transitions, shape: tuple[int, int, int], stationary: bool) -> 
     return data
 
 
+def unabsorbed(rows: Rows, absorbing: int) -> Rows:
+    """The inverse: episodes end on the way to the `absorbing` state, and nothing follows."""
+    rows = rows[rows.tuples.state != absorbing]
+    data, ended = rows.tuples, rows.tuples.next_state == absorbing
+    return replace(rows, one_flag=False).with_tuples(
+        next_state=np.where(ended, data.state, data.next_state),
+        outcome=np.where(ended, Outcome.ENDED, data.outcome),
+        has_next=~(ended | data.lacks_next),
+    )
+
+
 def _stays(mdp: LinearMDP, states: Ints) -> Bools:
     """Whether no action ever leaves each of these states."""
     distinct, which = np.unique(states, return_inverse=True)

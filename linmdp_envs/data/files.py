@@ -6,25 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
-import numpy as np
 from numpy.typing import NDArray
 
 from linmdp_envs import checks
-from linmdp_envs.arrays import Ints, States
 from linmdp_envs.data import endings
 from linmdp_envs.data.behaviours import checked_nu
 from linmdp_envs.data.bundled import bundled_path, list_datasets
+from linmdp_envs.data.consistency import decoded
 from linmdp_envs.data.dataset import Dataset
 from linmdp_envs.data.origin import Origin, Provenance, is_ours, make_ours, without_rendering
-from linmdp_envs.environments.wrapping import HARMLESS_WRAPPERS, Env, KnownEnv, modelled
-from linmdp_envs.models.continuous import ContinuousMDP
-from linmdp_envs.storage import episodes, minari, native
+from linmdp_envs.environments.wrapping import HARMLESS_WRAPPERS, Env
+from linmdp_envs.storage import minari, native
 from linmdp_envs.storage.archive import parsed, read_archive, reading
 from linmdp_envs.storage.atomic import PathLike, path_text
-from linmdp_envs.storage.minari import Recording
-from linmdp_envs.storage.rows import Rows, checked_names
-from linmdp_envs.transitions import Outcome, is_indexed
+from linmdp_envs.storage.rows import checked_names
+from linmdp_envs.transitions import is_indexed
 
 MINARI_PREFIX = "minari:"
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -119,74 +115,6 @@ def _from_minari(folder: Path, env: Env | None, known: Provenance, names: Any) -
         env = make_ours(recording.env_id, recording.kwargs)
     elif env is not None and claim and not known.approximate:
         claim.check_claim(env)
-    rows, up_to_features = _decoded(recording, env)
+    rows, up_to_features = decoded(recording.rows, recording.observation_space, env)
     known = replace(known, claimed=claim, approximate=known.approximate or up_to_features)
     return Dataset.adopted(replace(rows, **names), env, known, recording.place)
-
-
-def _decoded(recording: Recording, env: Env | None) -> tuple[Rows, bool]:
-    """The rows as agents see them, and whether their states are known only up to their features."""
-    rows, space = recording.rows, recording.observation_space
-    base, data = None if env is None else modelled(env), rows.tuples
-    if base and _shows_features(data.state, base):
-        if isinstance(base.mdp, ContinuousMDP):
-            raise ValueError(
-                "the log was recorded through FeatureObservation, from which a continuous model's "
-                "states cannot be recovered: record the environment's own observations"
-            )
-        return _from_features(rows, base)
-    pairs = isinstance(space, gym.spaces.MultiDiscrete) and data.state.shape[1:] == (2,)
-    paired = pairs and bool((data.next_state[:, 0] == data.state[:, 0] + 1).all())
-    if paired and (base or env is None):
-        step, state = data.state.T.copy()
-        rows = rows.with_tuples(step=step, state=state, next_state=data.next_state[:, 1].copy())
-    elif base is None or base.feature_map.n_states is not None:
-        return rows, False
-    # A linmdp environment calls its horizon terminated, so its flags do not tell a clock's ending.
-    ended, cut = (data.outcome == x for x in (Outcome.ENDED, Outcome.TIMED_OUT))
-    outcome = episodes.from_gymnasium_flags(rows.tuples.step, ended, cut)
-    is_stated = rows.stationary or (outcome == Outcome.TIMED_OUT).any()
-    return rows.with_tuples(outcome=outcome if is_stated else Outcome.DONE * ended), False
-
-
-def _shows_features(observations: States, env: KnownEnv) -> bool:
-    """Whether these are what `FeatureObservation` shows: features, then a one-hot step."""
-    features = env.feature_map
-    if observations.shape[1:] != (features.flat_dim + features.horizon + 1,):
-        return False
-    clocks = observations[:, features.flat_dim :]
-    return bool(np.isin(clocks, (0, 1)).all() and (clocks.sum(axis=1) == 1).all())
-
-
-def _from_features(rows: Rows, env: KnownEnv) -> tuple[Rows, bool]:
-    data, features = rows.tuples, env.feature_map
-    step = data.state[:, features.flat_dim :].argmax(axis=1)
-    # Once the episode is over, the wrapper shows no features.
-    has_next = step + 1 < features.horizon
-    state: States = data.state[:, : features.flat_dim]
-    following = np.where(has_next[:, None], data.next_state[:, : features.flat_dim], state)
-    twins = False
-    if features.n_states is not None:
-        shown = np.concatenate([state, following])
-        numbers, twins = _numbers(np.append(step, step + has_next), shown, features)
-        state, following = np.split(numbers, 2)
-    rows = rows.with_tuples(step=step, state=state, next_state=following, has_next=has_next)
-    return rows.with_tuples(outcome=Outcome.TIMED_OUT * ~has_next), twins
-
-
-def _numbers(step: Ints, shown: States, features: Any) -> tuple[Ints, bool]:
-    """The first state with each row's features, and whether any row fits several."""
-    checks.fits_in_memory("listing the features", 16 * features.n_states * features.flat_dim)
-    numbers, twins = np.empty(len(step), np.int64), False
-    for h in np.unique(step).tolist():
-        listed = features.flat(h, np.arange(features.n_states)).astype(np.float32)
-        states_with: dict[Any, list[int]] = {}
-        for state, row in enumerate(listed):
-            states_with.setdefault(row.tobytes(), []).append(state)
-        for at in np.flatnonzero(step == h):
-            if not (fitting := states_with.get(shown[at].astype(np.float32).tobytes())):
-                raise ValueError(
-                    f"the log belongs to another environment: no state has its features at step {h}"
-                )
-            numbers[at], twins = fitting[0], twins or len(fitting) > 1
-    return numbers, twins

@@ -152,6 +152,16 @@ class Origin:
         ):
             replace(named, model=Fingerprint.of(table)).check(env, rewards=rewards)
 
+    def is_table_of(self, env: Env, approximate: bool) -> bool:
+        """Whether the model is what `from_gymnasium` makes of `env`, or `approximate`ly so."""
+        if self.model is None or self.model.sensor or self.wrappers or modelled(env):
+            return False
+        try:
+            table = Fingerprint.of(from_gymnasium(env, self.model.shape[0]))
+        except ValueError:
+            return False
+        return table.shape == self.model.shape if approximate else not table.difference(self.model)
+
     @property
     def is_toy_text(self) -> bool:
         spec = gym.registry.get(self.id or "")

@@ -28,6 +28,7 @@ from linmdp_envs.policies import (
     action_probabilities,
     as_policy,
     is_policy,
+    members,
 )
 from linmdp_envs.signatures import signature
 from linmdp_envs.transitions import Transitions
@@ -117,13 +118,15 @@ def _actor(given: Any, env: Env, horizon: int, random: np.random.RandomState) ->
             )
         return given, _of_policy(UniformPolicy(int(space.n)), int(space.n), random)
     if not is_rule(given):
-        n_states = getattr(env.observation_space, "n", None)
-        if not (is_policy(given) or isinstance(env.observation_space, gym.spaces.Discrete)):
-            raise ValueError(
-                "states are not numbered here, so behaviour is 'uniform', a function, a policy "
-                f"or a model with predict; got {type(given).__name__}"
-            )
-        domain = None if is_policy(given) else Domain(horizon, int(n_states or 0), int(space.n))
+        domain = None
+        if not all(is_policy(member) for _, member in members(given)):
+            if not isinstance(states := env.observation_space, gym.spaces.Discrete):
+                raise ValueError(
+                    "states are not numbered here, so behaviour is 'uniform', a function, a policy "
+                    f"or a model with predict; got {type(given).__name__}"
+                )
+            # As for a log, a table may have more states, such as a model's absorbing one.
+            domain = Domain(horizon, int(states.start + states.n), int(space.n), source="log")
         policy = as_policy(given, domain)
         count = len(policy.members())
         name = "policy" if count == 1 else f"mixture of {count} policies"
@@ -135,13 +138,13 @@ def _actor(given: Any, env: Env, horizon: int, random: np.random.RandomState) ->
 
 
 def _of_policy(policy: BasePolicy, n_actions: int, random: np.random.RandomState) -> _Actor:
-    weights, members = zip(*policy.members(), strict=True)
-    member = members[0]
+    weights, policies = zip(*policy.members(), strict=True)
+    member = policies[0]
 
     def act(player: Player, allowed: Bools | None) -> tuple[Floats, bool]:
         nonlocal member
-        if player.h == 0 and len(members) > 1:
-            member = members[draw(np.array(weights), random.random_sample())]
+        if player.h == 0 and len(policies) > 1:
+            member = policies[draw(np.array(weights), random.random_sample())]
         # As in `predict`, step 0 serves beyond the policy's horizon.
         h = player.h if player.h < (policy.domain.horizon or np.inf) else 0
         states = np.array([player.state])
@@ -149,7 +152,7 @@ def _of_policy(policy: BasePolicy, n_actions: int, random: np.random.RandomState
         if allowed is not None:
             chances = member._masked(h, states, chances, allowed[None])
         # The chance of a mixture's action depends on the episode's past.
-        return chances[0], len(members) == 1
+        return chances[0], len(policies) == 1
 
     return act
 

@@ -29,7 +29,8 @@ class Log:
         tuples = dataset.for_agent(
             task.env, horizon=features.horizon, pooled=bool(traits.stationary)
         )
-        check_range("step", dataset.step, range(features.horizon))
+        if not traits.stationary:
+            check_range("step", dataset.step, range(features.horizon))
         tuples.check(features.horizon, task.n_states, features.n_actions)
         return cls(tuples, features.horizon, dataset.stationary, absorbing=task.known is not None)
 
