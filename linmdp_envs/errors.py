@@ -1,33 +1,29 @@
-"""Errors that name an argument, which Python and the command line each spell in their own way."""
+"""Arguments in error messages, which Python and the command line each spell in their own way."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextvars import ContextVar
 
 
-@dataclass(frozen=True)
-class Argument:
-    """A keyword argument, and the value to give it, if the error can tell."""
-
-    name: str
-    value: object = ...
-
-    def __str__(self) -> str:
-        shown = "" if self.value is ... else repr(self.value).replace("Ellipsis", "...")
-        return f"{self.name}={shown}"
+def _as_keyword(name: str, value: object) -> str:
+    return f"{name}={'' if value is ... else repr(value).replace('Ellipsis', '...')}"
 
 
-class ArgumentError(ValueError):
-    """Its message is its parts in a row: text, arguments, other errors, or tuples of these."""
+#: A command sets this while it runs.
+SPELLING = ContextVar[Callable[[str, object], str]]("spelling", default=_as_keyword)
 
-    def __str__(self) -> str:
-        return self.spelt(str)
 
-    def spelt(self, spell: Callable[[Argument], str]) -> str:
-        def text(part: object) -> str:
-            if isinstance(part, ArgumentError):
-                return part.spelt(spell)
-            if isinstance(part, tuple):
-                return "".join(map(text, part))
-            return spell(part) if isinstance(part, Argument) else str(part)
+def argument(name: str, value: object = ...) -> str:
+    """A keyword argument as the user would give it, with its value if the error can tell."""
+    return SPELLING.get()(name, value)
 
-        return text(self.args)
+
+def as_column(name: str, heading: object = ...) -> str:
+    """The argument that says under which heading a table has one of our columns."""
+    return argument("columns", {name: heading})
+
+
+def if_approximate() -> str:
+    return (
+        "; if the log is meant to be only approximately of this environment, read it with "
+        + argument("approximate", True)
+    )

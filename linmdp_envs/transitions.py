@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Ints, States
-from linmdp_envs.errors import ArgumentError
 
 Outcomes: TypeAlias = NDArray[np.int8]
 #: Names a row as the user knows it: by its line in a file, say.
@@ -21,13 +20,11 @@ def by_index(row: int) -> str:
     return f"row {row}"
 
 
-def refuse(
-    wrong: Bools, column: str, cause: Callable[[int], object], place: Place = by_index
-) -> None:
+def refuse(wrong: Bools, column: str, cause: Callable[[int], str], place: Place = by_index) -> None:
     """Raise for the first wrong row, if there is one."""
     if wrong.any():
         row = int(wrong.argmax())
-        raise ArgumentError(f"{place(row)}, column {column!r}: ", cause(row))
+        raise ValueError(f"{place(row)}, column {column!r}: {cause(row)}")
 
 
 def check_range(name: str, values: Ints, allowed: range, place: Place = by_index) -> None:

@@ -1,6 +1,10 @@
 """`linmdp data`: list, inspect, generate and convert offline logs."""
 
+import inspect
 import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +16,6 @@ if TYPE_CHECKING:
     import gymnasium as gym
 
     from linmdp_envs import Coverage, Dataset
-    from linmdp_envs.errors import Argument
 
 app = typer.Typer(help="List, inspect, generate and convert offline logs.", no_args_is_help=True)
 
@@ -23,27 +26,79 @@ Settings = Annotated[
     list[str] | None, typer.Argument(help="The environment's arguments, as key=value.")
 ]
 EnvId = Annotated[str | None, typer.Option("--env", help="The environment that it must belong to.")]
-FirstStep = Annotated[int | None, typer.Option(help="Whether a CSV file counts steps from 0 or 1.")]
-Columns = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--column",
-        metavar="OURS=HEADING",
-        help="A CSV file's heading for one of our columns, as in action=offer. state=x,y is a "
-        "vector, and terminated= says that there is none. Repeat it for each.",
-    ),
-]
-StateNames = Annotated[str | None, typer.Option(help="The states' names in order, as a,b,c.")]
-ActionNames = Annotated[str | None, typer.Option(help="The actions' names in order, as a,b,c.")]
-Stops = Annotated[
-    str | None,
-    typer.Option(metavar="ended|censored", help="Why episodes stop, where the log does not say."),
-]
 Approximate = Annotated[
     bool, typer.Option("--approximate", help="Accept a log that is only approximately of --env.")
 ]
 Force = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
 _TARGET_HELP = "An .npz or .csv file, or minari:ID."
+
+
+@dataclass(kw_only=True)
+class ReadOptions:
+    """Those of `load_dataset`, as they are typed."""
+
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--column",
+            metavar="OURS=HEADING",
+            help="A CSV file's heading for one of our columns, as in action=offer. state=x,y is a "
+            "vector, and terminated= says that there is none. Repeat it for each.",
+        ),
+    ] = None
+    first_step: Annotated[
+        int | None, typer.Option(help="Whether a CSV file counts steps from 0 or 1.")
+    ] = None
+    stops: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ended|censored", help="Why episodes stop, where the log does not say."
+        ),
+    ] = None
+    state_names: Annotated[
+        str | None, typer.Option(help="The states' names in order, as a,b,c.")
+    ] = None
+    action_names: Annotated[
+        str | None, typer.Option(help="The actions' names in order, as a,b,c.")
+    ] = None
+
+    def load(
+        self, source: str, env: "gym.Env[Any, Any] | None" = None, approximate: bool = False
+    ) -> "Dataset":
+        import linmdp_envs as le
+
+        return le.load_dataset(
+            source,
+            env,
+            first_step=self.first_step,
+            columns=_column_mapping(self.columns) if self.columns else None,
+            state_names=_names(self.state_names),
+            action_names=_names(self.action_names),
+            stops=self.stops,
+            approximate=approximate,
+        )
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command each field of its first argument, a dataclass, as an option.
+
+    Its errors then name options, and not Python's arguments.
+    """
+    first, *own = inspect.signature(command).parameters.values()
+    shared = inspect.signature(first.annotation).parameters
+
+    @wraps(command, assigned=("__name__", "__doc__"))
+    def gathered(**arguments: Any) -> None:
+        from linmdp_envs.errors import SPELLING
+
+        usual = SPELLING.set(_as_option)
+        try:
+            command(first.annotation(**{name: arguments.pop(name) for name in shared}), **arguments)
+        finally:
+            SPELLING.reset(usual)
+
+    gathered.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+    return gathered
 
 
 @app.command("list")
@@ -68,15 +123,12 @@ def list_bundled() -> None:
 
 
 @app.command()
+@with_options
 def info(
+    options: ReadOptions,
     source: Source,
     settings: Settings = None,
     env: EnvId = None,
-    first_step: FirstStep = None,
-    columns: Columns = None,
-    state_names: StateNames = None,
-    action_names: ActionNames = None,
-    stops: Stops = None,
     approximate: Approximate = False,
 ) -> None:
     """Show what is known about a log."""
@@ -84,10 +136,7 @@ def info(
 
     from linmdp_envs import Outcome
 
-    environment = _environment(env, settings)
-    data = load(
-        source, environment, first_step, columns, state_names, action_names, approximate, stops
-    )
+    data = options.load(source, _environment(env, settings), approximate)
     stops_of = {"ended": Outcome.ENDED, "cut off": Outcome.TIMED_OUT, "unknown": Outcome.UNKNOWN}
     steps, counts = np.unique(data.step, return_counts=True)
     facts = {
@@ -155,72 +204,30 @@ def generate(
 
 
 @app.command()
+@with_options
 def convert(
+    options: ReadOptions,
     source: Source,
     target: Annotated[str, typer.Argument(help=_TARGET_HELP)],
     settings: Settings = None,
     env: EnvId = None,
-    first_step: FirstStep = None,
-    columns: Columns = None,
-    state_names: StateNames = None,
-    action_names: ActionNames = None,
-    stops: Stops = None,
     approximate: Approximate = False,
     force: Force = False,
 ) -> None:
     """Write a log in another format."""
     _check_free(target, force)
     environment = _environment(env, settings)
-    data = load(
-        source, environment, first_step, columns, state_names, action_names, approximate, stops
-    )
-    _write(data, target, environment)
+    _write(options.load(source, environment, approximate), target, environment)
 
 
-def load(
-    source: str,
-    env: "gym.Env[Any, Any] | None" = None,
-    first_step: int | None = None,
-    columns: list[str] | None = None,
-    state_names: str | None = None,
-    action_names: str | None = None,
-    approximate: bool = False,
-    stops: str | None = None,
-) -> "Dataset":
-    """`load_dataset`, with its options as they are typed on the command line."""
-    import linmdp_envs as le
-
-    try:
-        return le.load_dataset(
-            source,
-            env,
-            first_step=first_step,
-            columns=_column_mapping(columns) if columns else None,
-            state_names=_names(state_names),
-            action_names=_names(action_names),
-            stops=stops,
-            approximate=approximate,
-        )
-    except ValueError as error:
-        raise ValueError(as_typed(error)) from error
-
-
-def as_typed(error: Exception) -> str:
-    """An error's message, with the arguments that it names spelt as a command's options."""
-    from linmdp_envs.errors import ArgumentError
-
-    return error.spelt(_as_option) if isinstance(error, ArgumentError) else str(error)
-
-
-def _as_option(argument: "Argument") -> str:
-    value = argument.value
+def _as_option(name: str, value: object) -> str:
     if isinstance(value, dict):
-        ((name, heading),) = value.items()
+        ((ours, heading),) = value.items()
         if isinstance(heading, list):
             heading = ",".join(heading) + ","
         typed = "..." if heading is ... else shlex.quote(heading) if heading else ""
-        return f"--column {name}={typed}"
-    option = f"--{argument.name.replace('_', '-')}"
+        return f"--column {ours}={typed}"
+    option = f"--{name.replace('_', '-')}"
     return f"{option} {shlex.quote(str(value))}" if type(value) in (str, int, float) else option
 
 
@@ -267,10 +274,7 @@ def _write(data: "Dataset", target: str, env: "gym.Env[Any, Any] | None") -> Non
     from linmdp_envs.data.files import MINARI_PREFIX
 
     if target.startswith(MINARI_PREFIX):
-        try:
-            target = str(data.to_minari(target.removeprefix(MINARI_PREFIX), env))
-        except ValueError as error:
-            raise ValueError(as_typed(error)) from error
+        target = str(data.to_minari(target.removeprefix(MINARI_PREFIX), env))
     else:
         data.save(target)
     typer.echo(f"Wrote {len(data):,} tuples to {target}")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from linmdp_bench.cli.data import Source
-from linmdp_bench.cli.log_options import LogOptions, with_log_options
+from linmdp_bench.cli.data import Source, with_options
+from linmdp_bench.cli.log_options import LogOptions
 
 if TYPE_CHECKING:
     from linmdp_bench.logs.answers import Answers
@@ -22,7 +22,7 @@ Episodes = Annotated[int, Option(help="The episodes of the next deployment.")]
 _EPISODES = 1000
 
 
-@with_log_options
+@with_options
 def fit_policy(
     options: LogOptions,
     log: Source,
@@ -43,7 +43,7 @@ def fit_policy(
     _write(report, page.encode())
 
 
-@with_log_options
+@with_options
 def value_interval(
     options: LogOptions, log: Source, policy: PolicyFile = None, report: Report = None
 ) -> None:
@@ -56,7 +56,7 @@ def value_interval(
         _write(report, answers.page(followed, origin, _EPISODES).encode())
 
 
-@with_log_options
+@with_options
 def gap_bound(
     options: LogOptions, log: Source, policy: PolicyFile = None, report: Report = None
 ) -> None:
@@ -69,7 +69,7 @@ def gap_bound(
         _write(report, answers.page(followed, origin, _EPISODES).encode())
 
 
-@with_log_options
+@with_options
 def next_deployment(
     options: LogOptions,
     log: Source,

@@ -1,10 +1,8 @@
 """The options that the four commands on a log share."""
 
-import inspect
 import runpy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,7 +22,7 @@ _Range = tuple[float, float] | None
 
 
 @dataclass(kw_only=True)
-class LogOptions:
+class LogOptions(data.ReadOptions):
     reward_range: Annotated[
         _Range, Option(metavar="LOW HIGH", help="What one step can pay on average.")
     ] = None
@@ -59,18 +57,12 @@ class LogOptions:
         list[str] | None, Option(metavar="KEY=VALUE", help="One of the agent's settings.")
     ] = None
     level: Annotated[float, Option(help="The confidence of intervals and bounds.")] = 0.95
-    columns: data.Columns = None
-    first_step: data.FirstStep = None
-    stops: data.Stops = None
-    state_names: data.StateNames = None
-    action_names: data.ActionNames = None
     force: data.Force = False
 
     def answers(self, source: str) -> "Answers":
         from linmdp_bench.logs.answers import Answers
 
-        names = self.state_names, self.action_names
-        log = data.load(source, None, self.first_step, self.columns, *names, stops=self.stops)
+        log = self.load(source)
         start: Any = self.start
         if start is not None and log.transitions.state.dtype.kind == "f":
             start = [float(entry) for entry in start.split(",")]
@@ -111,22 +103,6 @@ class LogOptions:
             ]
             for state, _, actions in rules
         }
-
-
-def with_log_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command each field of `LogOptions` as an option, gathered in its first argument."""
-    shared = inspect.signature(LogOptions).parameters
-    _, *own = inspect.signature(command).parameters.values()
-
-    @wraps(command, assigned=("__name__", "__doc__"))
-    def gathered(**arguments: Any) -> None:
-        try:
-            command(LogOptions(**{name: arguments.pop(name) for name in shared}), **arguments)
-        except ValueError as error:
-            raise ValueError(data.as_typed(error)) from error
-
-    gathered.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
-    return gathered
 
 
 def _from_file(option: str, source: str) -> Any:

@@ -12,8 +12,7 @@ import numpy as np
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Ints, at_step
-from linmdp_envs.data.origin import IF_APPROXIMATE
-from linmdp_envs.errors import ArgumentError
+from linmdp_envs.errors import if_approximate
 from linmdp_envs.exact.integration import fine_model
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.mdp import LinearMDP
@@ -49,8 +48,7 @@ def check(
         lambda row: (
             f"action {data.action[row]} in state {data.state[row]} at step {data.step[row]} cannot "
             f"lead to state {data.next_state[row]}, so the log belongs to another environment, "
-            f"or an episode ends here and 'terminated' does not say so",
-            IF_APPROXIMATE,
+            f"or an episode ends here and 'terminated' does not say so{if_approximate()}"
         ),
         place,
     )
@@ -86,11 +84,10 @@ def _weigh(of_rewards: list[float], of_next_states: list[float]) -> None:
     if np.logaddexp.reduce(every) >= enough:
         by_rewards = np.logaddexp.reduce(of_rewards) >= enough - np.log(2)
         name = "reward" if by_rewards else "next_state"
-        raise ArgumentError(
+        raise ValueError(
             f"the log belongs to another environment: column {name!r} is too far from the model's "
             f"for chance to explain (at most 1 true log in {1 / FALSE_ALARM_RATE:,.0f} is "
-            "refused)",
-            IF_APPROXIMATE,
+            f"refused){if_approximate()}"
         )
 
 
@@ -222,8 +219,7 @@ def _against_rewards(
         "reward",
         lambda row: (
             f"{reward[row]:g} is too far from the model's mean of {means[row]:g} for noise to "
-            "explain, and may be a code for a missing value",
-            IF_APPROXIMATE,
+            f"explain, and may be a code for a missing value{if_approximate()}"
         ),
         place,
     )

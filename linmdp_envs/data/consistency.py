@@ -11,10 +11,9 @@ import numpy as np
 from linmdp_envs import checks
 from linmdp_envs.arrays import Ints, States
 from linmdp_envs.data import agreement, endings
-from linmdp_envs.data.origin import IF_APPROXIMATE
 from linmdp_envs.environments.env import LinearMDPEnv
 from linmdp_envs.environments.wrapping import Env, KnownEnv, modelled, transforming_wrappers
-from linmdp_envs.errors import Argument, ArgumentError
+from linmdp_envs.errors import argument, if_approximate
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.storage import episodes
 from linmdp_envs.storage.minari import ARRAY_SPACES
@@ -58,11 +57,10 @@ def conformed(rows: Rows, env: Env, approximate: bool = False, place: Place = by
         rows = _in_actions(rows, env.action_space, place)
     if rows.numbering_is_arbitrary:
         kinds = {"state": rows.state_names, "action": rows.action_names}
-        wanted = [Argument(f"{kind}_names", [...]) for kind, names in kinds.items() if names]
-        raise ArgumentError(
-            "the log has names where the environment has numbers: read it with ",
-            (wanted[0], *((" and ", other) for other in wanted[1:])),
-            ", which list the names in the order of those numbers",
+        wanted = [argument(f"{kind}_names", [...]) for kind, names in kinds.items() if names]
+        raise ValueError(
+            "the log has names where the environment has numbers: read it with "
+            f"{' and '.join(wanted)}, which list the names in the order of those numbers"
         )
     if base and isinstance(base.mdp, ContinuousMDP):
         rows = _with_steps_shown(rows, base.mdp)
@@ -80,10 +78,9 @@ def conformed(rows: Rows, env: Env, approximate: bool = False, place: Place = by
     rows.tuples.check(mdp.horizon, mdp.n_states if numbered else None, mdp.n_actions, place)
     changes = mdp.dynamics.distinct_steps > 1 or len(mdp.mean_rewards) > 1
     if rows.stationary and changes and not approximate:
-        raise ArgumentError(
+        raise ValueError(
             "the log has no steps, so it is of a stationary problem, but this environment changes "
-            "with the step",
-            IF_APPROXIMATE,
+            f"with the step{if_approximate()}"
         )
     rows = endings.in_model(rows, mdp, approximate, place)
     if numbered and not approximate:

@@ -12,8 +12,7 @@ import numpy as np
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Ints
 from linmdp_envs.data.agreement import chances_of
-from linmdp_envs.data.origin import IF_APPROXIMATE
-from linmdp_envs.errors import Argument, ArgumentError
+from linmdp_envs.errors import argument, as_column, if_approximate
 from linmdp_envs.exact.planning import solve
 from linmdp_envs.models.mdp import LinearMDP
 from linmdp_envs.storage.rows import Rows
@@ -70,14 +69,12 @@ def check_stops(data: Transitions, matter: Bools) -> None:
     """Refuse to guess why episodes stop early. If all stop at one step, they were cut off there."""
     unknown = (data.outcome == Outcome.UNKNOWN) & (data.step < data.step.max(initial=0))
     if (early := unknown & matter).any():
-        raise ArgumentError(
+        raise ValueError(
             f"{early.sum():,} of the log's episodes stop before its last step, and it does not say "
-            "whether they ended there or were cut off. Read it with ",
-            Argument("stops", "ended"),
-            " if nothing more was paid, or with ",
-            Argument("stops", "censored"),
-            " if they went on unseen. If some did each, name the column that marks endings with ",
-            Argument("columns", {"terminated": ...}),
+            "whether they ended there or were cut off. Read it with "
+            f"{argument('stops', 'ended')} if nothing more was paid, or with "
+            f"{argument('stops', 'censored')} if they went on unseen. If some did each, name the "
+            f"column that marks endings with {as_column('terminated')}"
         )
 
 
@@ -236,8 +233,7 @@ def _check_early_endings(data: Transitions, early: Bools, mdp: Any, place: Place
         "terminated",
         lambda row: (
             f"step {data.step[row]} cannot end an episode of {mdp.horizon} steps here, so the log "
-            "belongs to another environment, or the episode was truncated",
-            IF_APPROXIMATE,
+            f"belongs to another environment, or the episode was truncated{if_approximate()}"
         ),
         place,
     )

@@ -18,16 +18,12 @@ from linmdp_envs.environments.wrapping import (
     transforming_wrappers,
     wrappers_of,
 )
-from linmdp_envs.errors import Argument, ArgumentError
+from linmdp_envs.errors import if_approximate
 from linmdp_envs.exact.coverage import Coverage
 from linmdp_envs.models.continuous import ContinuousMDP, examples_of
 from linmdp_envs.models.mdp import LinearMDP
 from linmdp_envs.signatures import signature
 
-IF_APPROXIMATE = (
-    "; if the log is meant to be only approximately of this environment, read it with ",
-    Argument("approximate", True),
-)
 _TOLERANCE = 1e-9
 _PROBES = 4
 _SENSOR_DRAWS = 2000
@@ -131,10 +127,9 @@ class Origin:
         if not set(other.wrappers) <= set(self.wrappers) <= layers:
             difference = difference or "wrappers"
         if difference:
-            raise ArgumentError(
+            raise ValueError(
                 f"the log belongs to another environment: it comes from {self}, not {other}, "
-                f"and they differ in their {difference}",
-                IF_APPROXIMATE,
+                f"and they differ in their {difference}{if_approximate()}"
             )
 
     def check_claim(self, env: Env, *, rewards: bool = True) -> None:

@@ -15,7 +15,6 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from linmdp_envs import checks
-from linmdp_envs.errors import ArgumentError
 from linmdp_envs.storage.atomic import PathLike, atomic_path
 
 _Parsed = TypeVar("_Parsed")
@@ -74,7 +73,7 @@ def reading(path: PathLike) -> Iterator[None]:
     try:
         yield
     except (ValueError, OSError) as error:
-        raise ArgumentError(f"cannot read {path}: ", error) from error
+        raise ValueError(f"cannot read {path}: {error}") from error
 
 
 def parsed(kind: type[_Parsed], metadata: object) -> _Parsed:

@@ -9,8 +9,7 @@ from linmdp_envs import checks
 from linmdp_envs.arrays import Floats, Ints
 from linmdp_envs.domain import Domain, Names, named, numbers_of
 from linmdp_envs.storage.tables import csv_files
-from linmdp_envs.storage.tables.cells import Column, natural
-from linmdp_envs.storage.tables.table import Table
+from linmdp_envs.storage.tables.table import Column, Table, natural
 
 _HEADINGS = ("policy", "weight", "step", "state", "action", "probability")
 #: How far probabilities that somebody has rounded may miss a sum of 1.

@@ -17,7 +17,7 @@ from linmdp_envs import Dataset, Features, OneHotFeatures, Outcome, Transitions,
 from linmdp_envs.arrays import Bools, Floats, Ints, States
 from linmdp_envs.available import AvailableLike, AvailableTable
 from linmdp_envs.domain import Domain, numbers_of
-from linmdp_envs.errors import Argument, ArgumentError
+from linmdp_envs.errors import argument
 from linmdp_envs.features.given import FeaturesLike, as_features, tabulated
 from linmdp_envs.policies import BasePolicy, PolicyLike, as_policy
 from linmdp_envs.transitions import is_indexed
@@ -80,10 +80,9 @@ class Problem:
         if log.stationary:
             first = first & (log.episode is not None and np.diff(log.episode, prepend=-1) != 0)
         if not first.any():
-            raise ArgumentError(
-                "the log does not show where episodes begin, so pass ",
-                Argument("start"),
-                ": one state, a distribution over the states, or some observations",
+            raise ValueError(
+                f"the log does not show where episodes begin, so pass {argument('start')}: "
+                "one state, a distribution over the states, or some observations"
             )
         return np.flatnonzero(first)
 
@@ -214,7 +213,7 @@ def _horizon(log: Dataset, policy: PolicyLike | None, settings: LogSettings) -> 
     if isinstance(policy, BasePolicy) and policy.domain.horizon:
         return policy.domain.horizon
     meaning = ", the number of steps of an episode"
-    raise ArgumentError("the log has no steps, so pass ", Argument("horizon"), meaning)
+    raise ValueError(f"the log has no steps, so pass {argument('horizon')}{meaning}")
 
 
 def _given_features(
@@ -224,7 +223,7 @@ def _given_features(
         if is_indexed(tried):
             return None
         meaning = ", a function from a state to an (A, d) array"
-        raise ArgumentError("the log's states are vectors, so pass ", Argument("features"), meaning)
+        raise ValueError(f"the log's states are vectors, so pass {argument('features')}{meaning}")
     try:
         features = as_features(given, horizon, None, tried)
     except (TypeError, LookupError) as error:

@@ -15,7 +15,6 @@ import pandas as pd
 from numpy.lib import NumpyVersion
 
 from linmdp_envs import checks
-from linmdp_envs.errors import ArgumentError
 from linmdp_envs.storage.atomic import atomic_path
 from linmdp_envs.storage.tables.table import OF_A_LOG, Table
 
@@ -104,7 +103,7 @@ def _table(file: IO[str], names: Sequence[str], columns: Mapping[str, Any] | Non
         try:
             table = Table.of(pd.DataFrame(columns=headings), names, columns)
         except ValueError as error:
-            faults.setdefault(fit, ArgumentError(f"row {row}: ", error))
+            faults.setdefault(fit, ValueError(f"row {row}: {error}"))
             continue
         if separator == " " and not fit[0] and set(below) & set(_SEPARATORS):
             continue  # A title that speaks of state and action.

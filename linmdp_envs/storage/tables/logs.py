@@ -1,6 +1,7 @@
-"""From a table to the rows of a log, and back."""
+"""From a table to the rows of a log, in their episodes and their order, and back."""
 
 import json
+import re
 import unicodedata
 import warnings
 from collections.abc import Sequence
@@ -11,14 +12,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from linmdp_envs.arrays import Bools, Ints, States
-from linmdp_envs.errors import Argument, ArgumentError
+from linmdp_envs import checks
+from linmdp_envs.arrays import Bools, Floats, Ints, States
+from linmdp_envs.errors import argument, as_column
 from linmdp_envs.storage import episodes
 from linmdp_envs.storage.archive import parsed
 from linmdp_envs.storage.rows import Labels, Names, Rows, checked_names
-from linmdp_envs.storage.tables.cells import MISSING, Column, float_or_nan, natural
-from linmdp_envs.storage.tables.order import IF_INDEPENDENT, episodes_and_steps
-from linmdp_envs.storage.tables.table import OF_A_LOG, Table, key
+from linmdp_envs.storage.tables.table import (
+    MISSING,
+    OF_A_LOG,
+    Column,
+    Table,
+    float_or_nan,
+    key,
+    natural,
+)
 from linmdp_envs.transitions import Outcome, Place, Transitions, refuse
 
 #: Headings that other libraries use for ours.
@@ -31,6 +39,10 @@ _UNKNOWN = "unknown"
 #: Where the rows alone would be numbered otherwise, one cell of this column holds these labels.
 _NUMBERING = "linmdp_numbering"
 _LABELS = ("state_names", "action_names", "n_actions", "numbering_is_arbitrary")
+#: Plain numbers are taken for times only under such a heading.
+_TIME_HEADING = re.compile(
+    r"((event|log|visit|order)[ _]?)?(time|date|datetime)|.*(timestamp|_at)", re.I
+)
 
 
 def read(
@@ -61,7 +73,7 @@ def read(
     if unlisted and saved.numbering_is_arbitrary:
         rows = replace(rows, numbering_is_arbitrary=True)
     ended, cut, unknown = _flags_in(table)
-    episode, step = episodes_and_steps(table, ended | cut, first_step)
+    episode, step = _episodes_and_steps(table, ended | cut, first_step)
     rows = replace(rows, episode=episode, stationary=episode is None and "step" not in table)
     if "truncated" in table:
         outcome = episodes.from_gymnasium_flags(step, ended, cut & (not rows.stationary))
@@ -243,28 +255,28 @@ def _numbered(
 
     Only the first column must be filled. Empty cells of the others give -1.
     """
-    listed = Argument(f"{kind}_names", [...])
+    listed = argument(f"{kind}_names", [...])
     found = {text for column in columns for text in column.distinct[1]}
     found -= set(MISSING) - set(names or ())
     words = {text for text in found if np.isnan(float_or_nan(text))}
     first = columns[0]
     first.refuse(
         first.missing & ~first.each(found.__contains__, np.bool_),
-        ("stands for a missing value; if it is a name, list it in ", listed),
+        f"stands for a missing value; if it is a name, list it in {listed}",
     )
     if words or (names and set(map(float_or_nan, found)) <= set(map(float_or_nan, names))):
         names = names or _names_in(kind, columns, found, words)
         return [_by_name(kind, column, names) for column in columns], names
-    hint: object = ("; labels need ", listed)
+    hint = f"; labels need {listed}"
     if kind == "state":
-        hint = (hint, ", and measurements a list, as in ", Argument("columns", {"state": ["x"]}))
+        hint += f", and measurements a list, as in {as_column('state', ['x'])}"
     numbers = [x.indices(optional=True, hint=hint, signed=kind == "action") for x in columns]
     return [np.where(x.missing, -1, y) for x, y in zip(columns, numbers, strict=True)], names
 
 
 def _names_in(kind: str, columns: Sequence[Column], found: set[str], words: set[str]) -> Names:
     """The categories of a categorical column, and otherwise the names in their natural order."""
-    listed = Argument(f"{kind}_names", [...])
+    listed = argument(f"{kind}_names", [...])
     if isinstance(dtype := columns[0].cells.dtype, pd.CategoricalDtype):
         categories = dict.fromkeys(str(name).strip() for name in dtype.categories)
         return (*categories, *sorted(found - categories.keys(), key=natural))
@@ -273,15 +285,15 @@ def _names_in(kind: str, columns: Sequence[Column], found: set[str], words: set[
         holds = [column.each(words.__contains__, np.bool_) for column in columns]
         for column, wrong in zip(columns, holds, strict=True):
             if np.sum(holds) == 1:
-                column.refuse(wrong, "is no number; if it is a name, pass ", listed)
+                column.refuse(wrong, f"is no number; if it is a name, pass {listed}")
     names = tuple(sorted(found, key=natural))
     spellings: dict[str, str] = {}
     for name in names:
         plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
         if (other := spellings.setdefault(plain, name)) != name and len(plain) > 1:
-            raise ArgumentError(
-                f"the {kind}s {other!r} and {name!r} look like one name: spell them alike, or ",
-                ("pass ", listed, " if they differ"),
+            raise ValueError(
+                f"the {kind}s {other!r} and {name!r} look like one name: spell them alike, or "
+                f"pass {listed} if they differ"
             )
     return names
 
@@ -304,10 +316,10 @@ def _as_episodes(rows: Rows, table: Table, episode: Ints, cut: Bools) -> Rows:
     implied = np.flatnonzero(data.lacks_next & followed)
     data.next_state[implied], data.has_next = data.state[implied + 1], ~data.lacks_next | followed
 
-    def led_elsewhere(row: int) -> object:
+    def led_elsewhere(row: int) -> str:
         state = data.next_state[row - 1]
         state = repr(rows.state_names[state]) if rows.state_names else state
-        return f"{table.place(row - 1)} led its episode to {state}", IF_INDEPENDENT
+        return f"{table.place(row - 1)} led its episode to {state}{_if_independent()}"
 
     refuse(
         np.roll(~last & data.ended(None), 1),
@@ -321,3 +333,153 @@ def _as_episodes(rows: Rows, table: Table, episode: Ints, cut: Bools) -> Rows:
         if "truncated" in table:  # What has no next state, and was not cut off, has ended.
             data.outcome[last & ~cut & data.lacks_next] = Outcome.ENDED
     return rows
+
+
+def _episodes_and_steps(
+    table: Table, stopped: Bools, first: int | None
+) -> tuple[Ints | None, Ints]:
+    """Each row's episode and step. Only a table without next states must imply its episodes."""
+    episode = table["episode"].groups() if "episode" in table else None
+    if "step" in table:
+        step = _steps(table, episode, first)
+        if episode is None and "next_state" not in table:
+            table["step"].refuse(
+                (step != 0) & (np.diff(step, prepend=-1) != 1),
+                "does not follow the step above it, so the order gives no next state; name the "
+                f"column of episodes with {as_column('episode')}, or of next states with "
+                + as_column("next_state"),
+            )
+            episode = episodes.numbered(step == 0)
+        return episode, step
+    if episode is None and "next_state" not in table:
+        if table.lacks("episode") and not stopped.any():
+            raise ValueError(
+                "it has no column 'next_state', nor 'episode', 'step' or endings to imply it; "
+                f"name one with {as_column('episode')} or the like, or pass "
+                f"{as_column('episode', None)} if each row is a decision of its own"
+            )
+        episode = episodes.numbered(np.append(True, stopped[:-1]) | (not stopped.any()))
+    step = np.zeros(len(table), np.int64)
+    if episode is not None:
+        step = _ranks(np.arange(len(table)), episode)
+    for column in table.unused if table.lacks("step") else ():
+        if _counts_steps(column, episode, step):
+            raise table.question("step", column)
+        if episode is not None:
+            _check_times(column, episode)
+    return episode, step
+
+
+def _steps(table: Table, episode: Ints | None, first: int | None) -> Ints:
+    column = table["step"]
+    if episode is not None and first is None and not _are_step_numbers(table, episode):
+        return _steps_by_order(column, episode)
+    if episode is None and (np.isnan(column.floats).all() or column.dates()):
+        cause = f"can only order the rows of an episode: pass {as_column('episode')}"
+        column.refuse(~column.missing, cause)
+    step = column.indices()
+    if first is None and step.min() > 0:
+        column.refuse(
+            step == step.min(),
+            f"is the lowest step; pass {argument('first_step', 1)} if steps are counted from 1, "
+            f"or {argument('first_step', 0)} if step 0 was not logged",
+        )
+    if episode is not None:
+        _refuse_repeats(column, step, episode)
+    return step - checks.integer("first_step", first or 0, 0, 1)
+
+
+def _are_step_numbers(table: Table, episode: Ints) -> bool:
+    """Whether they count from 0 or 1, and by ones more often than not, unlike weeks 0, 4 and 8."""
+    values = table["step"].floats
+    if (values % 1 != 0).any() or values.min() not in (0, 1):
+        return False
+    if "next_state" in table:
+        return True
+    moves = _moves(values, episode, episodes.in_order(episode, values))
+    return bool((moves == 1).sum() >= (moves > 1).sum())
+
+
+def _steps_by_order(column: Column, episode: Ints) -> Ints:
+    column.refuse(column.missing, "stands for a missing value")
+    readings = _sort_keys(column)
+    _refuse_repeats(column, readings[0], episode)
+    step, other = _ranks(readings[0], episode), _ranks(readings[-1], episode)
+    cause = "may have the day first or the month, and the order differs: write dates as 2024-01-31"
+    column.refuse(step != other, cause)
+    return step
+
+
+def _sort_keys(column: Column) -> list[NDArray[Any]]:
+    """Each way to read the order of a column's values."""
+    if isinstance(dtype := column.cells.dtype, pd.CategoricalDtype) and dtype.ordered:
+        return [column.cells.cat.codes.to_numpy(np.float64)]
+    if column.cells.dtype.kind in "iu":  # A float could not tell nanoseconds apart.
+        return [column.cells.rank(method="dense").to_numpy(np.float64)]
+    if dates := column.dates():
+        return dates
+    if np.isfinite(column.floats[0]):
+        return [column.numbers()]
+    # The alphabet says nothing of months, nor natural order of Q4 2023 and Q1 2024.
+    forms = column.each(lambda x: re.sub(r"(?<=^\d{4})(\D+)\d+|^[a-zA-Z]$", r"\1", x), object)
+    forms = pd.Series(forms).str.replace(r"\d+", "", n=1, regex=True).to_numpy()
+    column.refuse(
+        forms != forms[0],
+        f"has no known order beside {column.text(0)!r}: use numbers, dates, labels that differ in "
+        "one number, or an ordered categorical column",
+    )
+    ranks = {text: rank for rank, text in enumerate(sorted(column.distinct[1], key=natural))}
+    return [column.each(ranks.get, np.float64)]
+
+
+def _refuse_repeats(column: Column, values: Floats | Ints, episode: Ints) -> None:
+    if (repeats := _moves(values, episode, episodes.in_order(episode, values)) == 0).any():
+        row = repeats.argmax()
+        twin = column.cells.index[((episode == episode[row]) & (values == values[row])).argmax()]
+        column.refuse(repeats, f"is its episode's step in row {twin} too{_if_independent()}")
+
+
+def _if_independent() -> str:
+    return f"; if the rows are independent tuples, pass {as_column('episode', None)}"
+
+
+def _check_times(column: Column, episode: Ints) -> None:
+    """Rows count in their order, so times that change within episodes must rise, however read."""
+    is_named = _TIME_HEADING.fullmatch(column.heading)
+    order = np.argsort(episode, kind="stable")
+    readings = column.dates() or ([column.floats] if is_named else [])
+    moves = [_moves(times, episode, order) for times in readings]
+    if moves and all((x <= 0).any() and (np.abs(x) > 0).any() for x in moves):
+        column.refuse(
+            moves[0] <= 0,
+            "is no later than the row before it in its episode, and with no column 'step' the "
+            "rows count in their order: drop repeats and sort them oldest first, or pass "
+            f"{as_column('step', column.heading)} to sort by this column, or "
+            f"{as_column('step', None)} if the order is right",
+        )
+
+
+def _counts_steps(column: Column, episode: Ints | None, step: Ints) -> bool:
+    """Whether an unused column does, and says something that the order of the rows does not."""
+    if np.isnan(values := column.floats).any() or values.min() not in (0, 1):
+        return False
+    counted = values - values.min()
+    if episode is None:
+        distinct = np.unique(counted)
+        return 2 < len(distinct) < len(values) and np.array_equal(distinct, range(len(distinct)))
+    return np.array_equal(_ranks(counted, episode), counted) and not np.array_equal(counted, step)
+
+
+def _ranks(values: Floats | Ints, episode: Ints) -> Ints:
+    """(N,): how many rows of its episode have lower values than each row."""
+    order, ranks = episodes.in_order(episode, values), np.empty(len(values), np.int64)
+    ranks[order] = episodes.positions(episode[order])
+    return ranks
+
+
+def _moves(values: Floats | Ints, episode: Ints, order: Ints) -> Floats:
+    """(N,): each value less the one before it in `order`; NaN for the first of an episode."""
+    moves = np.empty(len(values))
+    moves[order] = np.diff(values[order], prepend=0)
+    moves[order[episodes.changes(episode[order])]] = np.nan
+    return moves

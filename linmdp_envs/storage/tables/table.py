@@ -1,17 +1,32 @@
-"""Which of a table's columns holds what."""
+"""Which of a table's columns holds what, and the values in its cells."""
 
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from linmdp_envs import checks
-from linmdp_envs.arrays import Bools, Ints
-from linmdp_envs.errors import Argument, ArgumentError
-from linmdp_envs.storage.tables.cells import Column
+from linmdp_envs.arrays import Bools, Floats, Ints
+from linmdp_envs.errors import as_column
+from linmdp_envs.transitions import refuse
 
+#: How R, NumPy, pandas, SQL and spreadsheets write an empty cell.
+MISSING = ("", "NA", "NaN", "nan", "<NA>", "NULL", "N/A", "#N/A")
+_FLAGS = {"true": 1, "false": 0, "yes": 1, "no": 0, "t": 1, "f": 0, "y": 1, "n": 0}
+#: Beyond this, a float no longer holds every integer.
+_LARGEST_INTEGER = 2**53
+_YEAR_FIRST = re.compile(r"\d{4}[-/]\d|\d{4}\.\d+\.\d|(19|20)\d{6}$")
+_OTHER_DATE = re.compile(r"\d[-/.]\d+[-/.]\d\d|\d[-/]\d{4}$|\d:\d\d|[a-z]{3}\W+(\d+\W+)?\d{4}")
+#: A list or an array as Python prints it, or a tuple unless it is a label such as (2, 3).
+_VECTOR = re.compile(r"\[.*\]|\(.*\d\..*\)", re.DOTALL)
+_BETWEEN_ENTRIES = re.compile(r"np\.\w+|[][(),]")
 #: These may be vectors, spread over columns such as state_0 and state_1.
 _VECTORS = ("state", "next_state", "observation", "next_observation")
 OF_A_LOG = (
@@ -24,6 +39,160 @@ OF_A_LOG = (
     "propensity",
     *_VECTORS,
 )
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One column's cells, whose index names their rows. Each distinct value is parsed once."""
+
+    heading: str
+    cells: "pd.Series[Any]"
+    decimal_comma: bool = False
+
+    def refuse(self, wrong: Bools, cause: str) -> None:
+        """Raise for the first wrong cell, whose text goes before `cause`."""
+
+        def explained(row: int) -> str:
+            return f"{text!r} {cause}" if (text := self.text(row)) else "the value is missing"
+
+        refuse(wrong, self.heading, explained, lambda row: f"row {self.cells.index[row]}")
+
+    def text(self, row: int) -> str:
+        return "" if pd.isna(cell := self.cells.iloc[row]) is True else str(cell).strip()
+
+    def texts(self) -> NDArray[Any]:
+        return self.each(str, object)
+
+    @cached_property
+    def distinct(self) -> tuple[Ints, list[str]]:
+        """The distinct texts, of which the last is that of empty cells, and each row's."""
+        try:
+            codes, values = pd.factorize(self.cells)
+        except TypeError:
+            codes, values = pd.factorize(self.cells.map(str))
+        return codes, [*(str(value).strip() for value in values.tolist()), ""]
+
+    def each(self, parse: Callable[[str], Any], dtype: type) -> NDArray[Any]:
+        """(N,): a function of each cell's text."""
+        codes, texts = self.distinct
+        return np.array([parse(text) for text in texts], dtype)[codes]
+
+    @property
+    def is_numeric(self) -> bool:
+        return pd.api.types.is_numeric_dtype(self.cells)
+
+    @cached_property
+    def missing(self) -> Bools:
+        if self.is_numeric:
+            return self.cells.isna().to_numpy()
+        return self.each(MISSING.__contains__, np.bool_)
+
+    @cached_property
+    def floats(self) -> Floats:
+        """NaN where a cell is no number."""
+        if self.is_numeric:
+            return self.cells.to_numpy(np.float64, na_value=np.nan, copy=True)
+        marks = str.maketrans(",.", ".,") if self.decimal_comma else {}
+        return self.each(lambda text: float_or_nan(text.translate(marks)), np.float64)
+
+    def numbers(self, optional: bool = False) -> Floats:
+        """Finite numbers; with `optional`, empty cells are 0."""
+        values = np.where(self.missing, 0.0, self.floats) if optional else self.floats
+        if (wrong := ~np.isfinite(values)).any():
+            text = self.text(int(wrong.argmax()))
+            if self.decimal_comma and "." in text:
+                self.refuse(wrong, "has a point, but other numbers have decimal commas: use one")
+            if "," in text and not self.decimal_comma:
+                self.refuse(wrong, "has a comma: write a decimal point, and no thousands separator")
+            self.refuse(wrong, "is not a finite number")
+        return values
+
+    def indices(self, optional: bool = False, hint: str = "", signed: bool = False) -> Ints:
+        values = self.numbers(optional)
+        wrong = (values % 1 != 0) | (abs(values) >= _LARGEST_INTEGER) | (values < 0) & (not signed)
+        least = "" if signed else ", from 0 up"
+        self.refuse(wrong, f"is out of range: it must be a whole number{least}{hint}")
+        return values.astype(np.int64)
+
+    def flags(self, unless: Bools | bool = False) -> Bools:
+        values = self.each(lambda text: _FLAGS.get(text.lower(), float_or_nan(text)), np.float64)
+        self.refuse(~(np.isin(values, (0, 1)) | unless), "is none of true, false, yes, no, 1, 0")
+        raised: Bools = values == 1
+        return raised
+
+    def groups(self) -> Ints:
+        """A number for each label, in their order of appearance."""
+        self.refuse(self.missing, "stands for a missing value")
+        codes, texts = self.distinct
+        labels = [unicodedata.normalize("NFC", text) for text in texts]
+        return pd.factorize(np.array(labels, object))[0][codes].astype(np.int64)
+
+    def dates(self) -> list[NDArray[Any]]:
+        """Each way to read the cells as dates. 01/02/2024 has two, and most columns have none."""
+        if self.cells.dtype.kind in "mM":
+            return [self.cells.rank(method="dense").to_numpy(np.float64)]
+        first = self._first_text()
+        ways: list[dict[str, Any]] = [{"dayfirst": False}, {"dayfirst": True}]
+        if _YEAR_FIRST.match(first):
+            ways = [{"format": "ISO8601"}, {"yearfirst": True}]
+        elif not _OTHER_DATE.search(first.lower()):
+            return []
+        codes, texts = self.distinct
+        cells, readings = pd.Series(texts).mask(lambda x: x.isin(MISSING)), []
+        for way in ways:
+            with warnings.catch_warnings(action="ignore"):  # It warns of each format it guesses.
+                dates = pd.to_datetime(cells, errors="coerce", utc=True, **way)
+            if dates.count() == cells.count():
+                readings.append(dates.rank(method="dense").to_numpy(np.float64)[codes])
+        return readings
+
+    @cached_property
+    def entries(self) -> "list[Column] | None":
+        """If each cell holds a vector, a column for each of its coordinates."""
+        first = self._first_text()
+        texts = self.distinct[1] if first.startswith("(") else [first]
+        if isinstance(self.cells.dtype, pd.CategoricalDtype) or not any(
+            map(_VECTOR.fullmatch, texts)
+        ):
+            return None
+        vectors = [_vector_in(cell) for cell in self.cells.tolist()]
+        sizes = np.array([len(vector) for vector in vectors])
+        if not (size := sizes[(filled := self._filled).argmax()]):
+            return None  # A name in brackets.
+        self.refuse(filled & (sizes != size), f"is no vector of {size} numbers, as the first is")
+        blank = np.full(size, np.nan, np.float32)
+        values = np.array([vector if len(vector) else blank for vector in vectors])
+        return [replace(self, cells=pd.Series(x, self.cells.index)) for x in values.T]
+
+    @cached_property
+    def _filled(self) -> Bools:
+        return (self.cells.notna() & ~self.cells.isin(MISSING)).to_numpy(np.bool_)
+
+    def _first_text(self) -> str:
+        return (
+            self.text(0) if self.text(0) not in MISSING else self.text(int(self._filled.argmax()))
+        )
+
+
+def float_or_nan(text: str) -> float:
+    # `float` would read the name 1_2 as twelve.
+    try:
+        return np.nan if "_" in text else float(text.replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return np.nan
+
+
+def natural(name: str) -> tuple[list[str], str]:
+    """A key by which s2 comes before s10."""
+    return [x.zfill(20) if x.isdigit() else x for x in re.split(r"(\d+)", name)], name
+
+
+def _vector_in(cell: object) -> NDArray[Any]:
+    """The numbers in a cell, or none if it holds anything else."""
+    if isinstance(cell, str):
+        cell = [float_or_nan(x) for x in _BETWEEN_ENTRIES.sub(" ", cell).split()]
+    vector = np.ravel(np.asarray(cell))
+    return vector if vector.dtype.kind in "biuf" and not np.isnan(vector).all() else np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +215,8 @@ class Table:
         columns: Mapping[str, Any] | None = None,
     ) -> Self:
         """`columns` maps our `names` to a heading, to a list of headings or to None."""
-        headings, columns = (
-            [str(x).strip() for x in frame.columns],
-            {} if columns is None else columns,
-        )
+        headings = [str(x).strip() for x in frame.columns]
+        columns = {} if columns is None else columns
         found = _given(headings, names, columns)
         keys = ["" if at in _positions(found) else key(x) for at, x in enumerate(headings)]
         for name in names:
@@ -61,9 +228,9 @@ class Table:
             found |= _paired(headings, found)
         for name in ("state", "action"):
             if name not in found:
-                raise ArgumentError(
-                    f"the headings {', '.join(headings)[:200]!r} lack the column {name!r}; ",
-                    ("name it with ", Argument("columns", {name: ...})),
+                raise ValueError(
+                    f"the headings {', '.join(headings)[:200]!r} lack the column {name!r}; "
+                    f"name it with {as_column(name)}"
                 )
         return cls(frame, headings, found, frozenset(columns.keys() - found.keys()))
 
@@ -75,9 +242,6 @@ class Table:
 
     def __getitem__(self, name: str) -> Column:
         return self._at(_positions({name: self.found[name]})[0])
-
-    def part(self, rows: Ints | Bools) -> Self:
-        return replace(self, frame=self.frame.iloc[rows])
 
     def place(self, row: int) -> str:
         return f"row {self.frame.index[row]}"
@@ -101,12 +265,12 @@ class Table:
         """Whether one of our columns is neither there nor known to be absent."""
         return name not in self.found and name not in self.absent
 
-    def question(self, name: str, column: Column) -> ArgumentError:
+    def question(self, name: str, column: Column) -> ValueError:
         """Ask whether an unused column is ours, rather than drop it in silence."""
-        return ArgumentError(
-            f"there is a column {column.heading!r} but none called {name!r}; pass ",
-            (Argument("columns", {name: column.heading}), " if it is that, or "),
-            (Argument("columns", {name: None}), " if the log has none"),
+        return ValueError(
+            f"there is a column {column.heading!r} but none called {name!r}; pass "
+            f"{as_column(name, column.heading)} if it is that, or {as_column(name, None)} if the "
+            "log has none"
         )
 
     def own_headings(self, name: str, size: int) -> tuple[str, ...] | None:
