@@ -1,12 +1,10 @@
 """Linear MDPs whose truth is known: models, exact solvers, Gymnasium environments and logs."""
 
-from linmdp_envs.data.behaviours import BEHAVIOURS
 from linmdp_envs.data.bundled import list_datasets
 from linmdp_envs.data.dataset import Dataset
 from linmdp_envs.data.files import load_dataset
-from linmdp_envs.data.generate import generate_dataset
-from linmdp_envs.environments.continuous import ContinuousEnv
-from linmdp_envs.environments.env import LinearMDPEnv
+from linmdp_envs.data.generate import BEHAVIOURS, generate_dataset
+from linmdp_envs.environments.env import ContinuousEnv, LinearMDPEnv
 from linmdp_envs.environments.toy_text import from_gymnasium
 from linmdp_envs.environments.vector import LinearVectorEnv
 from linmdp_envs.environments.wrappers import FeatureObservation

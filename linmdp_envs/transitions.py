@@ -105,7 +105,7 @@ class Transitions:
             terminated = self.terminated if terminated is None else terminated
             if truncated is ... and (truncated := self.truncated) is not None:
                 truncated = truncated & terminated
-        self.outcome = _outcome_of(terminated, None if truncated is ... else truncated)
+        self.outcome = outcome_of(terminated, None if truncated is ... else truncated)
 
     def __len__(self) -> int:
         return len(self.step)
@@ -213,7 +213,7 @@ class Transitions:
         )
 
 
-def _outcome_of(terminated: Bools | None, truncated: Bools | None) -> Outcomes:
+def outcome_of(terminated: Bools | None, truncated: Bools | None) -> Outcomes:
     terminated = _flags("terminated", terminated)
     if truncated is None:
         return terminated.view(np.int8) * Outcome.DONE

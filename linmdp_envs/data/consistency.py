@@ -14,9 +14,9 @@ from linmdp_envs.data import agreement, endings
 from linmdp_envs.environments.env import LinearMDPEnv
 from linmdp_envs.environments.wrapping import Env, KnownEnv, modelled, transforming_wrappers
 from linmdp_envs.errors import argument, if_approximate
+from linmdp_envs.features.observations import Codec
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.storage import episodes
-from linmdp_envs.storage.minari import ARRAY_SPACES
 from linmdp_envs.storage.rows import Rows
 from linmdp_envs.transitions import (
     Outcome,
@@ -123,9 +123,7 @@ def _state_space(env: Env) -> gym.Space[Any]:
     """The space of the states in an agent's transitions."""
     if isinstance(base := modelled(env), LinearMDPEnv):
         return base.sensor.space if base.sensor else gym.spaces.Discrete(base.mdp.n_states)
-    space = (base or env).observation_space
-    is_flattened = not isinstance(space, ARRAY_SPACES) and space.is_np_flattenable
-    return gym.spaces.flatten_space(space) if is_flattened else space
+    return Codec((base or env).observation_space).state_space
 
 
 def _in_space(rows: Rows, space: gym.Space[Any]) -> Rows:
@@ -142,9 +140,8 @@ def _in_space(rows: Rows, space: gym.Space[Any]) -> Rows:
     before, after = shaped(rows.seen.state), shaped(rows.seen.next_state)
     if len(space.shape) != 1:
         rows = replace(rows, state_columns=None)
-    if rows.observation is None:
-        return rows.with_tuples(state=before, next_state=after)
-    return replace(rows, observation=before, next_observation=after)
+    shown = "state" if rows.observation is None else "observation"
+    return rows.with_columns(**{shown: before, f"next_{shown}": after})
 
 
 def _with_steps_shown(rows: Rows, mdp: ContinuousMDP) -> Rows:
@@ -183,14 +180,14 @@ def decoded(rows: Rows, space: gym.Space[Any], env: Env | None) -> tuple[Rows, b
     paired = pairs and bool((data.next_state[:, 0] == data.state[:, 0] + ~data.lacks_next).all())
     if paired and (base or env is None):
         step, state = data.state.T.copy()
-        rows = rows.with_tuples(step=step, state=state, next_state=data.next_state[:, 1].copy())
+        rows = rows.with_columns(step=step, state=state, next_state=data.next_state[:, 1].copy())
     elif base is None or base.feature_map.n_states is not None:
         return rows, False
     # A linmdp environment calls its horizon terminated, so its flags do not tell a clock's ending.
     ended, cut = (data.outcome == x for x in (Outcome.ENDED, Outcome.TIMED_OUT))
     outcome = episodes.from_gymnasium_flags(rows.tuples.step, ended, cut)
     is_stated = rows.stationary or (outcome == Outcome.TIMED_OUT).any()
-    return rows.with_tuples(outcome=outcome if is_stated else Outcome.DONE * ended), False
+    return rows.with_columns(outcome=outcome if is_stated else Outcome.DONE * ended), False
 
 
 def _shows_features(observations: States, env: KnownEnv) -> bool:
@@ -214,8 +211,8 @@ def _from_features(rows: Rows, env: KnownEnv) -> tuple[Rows, bool]:
         shown = np.concatenate([state, following])
         numbers, twins = _numbers(np.append(step, step + has_next), shown, features)
         state, following = np.split(numbers, 2)
-    rows = rows.with_tuples(step=step, state=state, next_state=following, has_next=has_next)
-    return rows.with_tuples(outcome=Outcome.TIMED_OUT * ~has_next), twins
+    rows = rows.with_columns(step=step, state=state, next_state=following, has_next=has_next)
+    return rows.with_columns(outcome=Outcome.TIMED_OUT * ~has_next), twins
 
 
 def _numbers(step: Ints, shown: States, features: Any) -> tuple[Ints, bool]:

@@ -4,17 +4,19 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import gymnasium as gym
 import numpy as np
+from numpy.random import RandomState
+from numpy.typing import NDArray
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Immutable, Ints, frozen
-from linmdp_envs.data import consistency, endings, sampling, selection
+from linmdp_envs.data import consistency, endings
 from linmdp_envs.data.origin import Origin, Provenance, make_ours
 from linmdp_envs.display import html_table
 from linmdp_envs.environments.wrapping import (
@@ -28,14 +30,16 @@ from linmdp_envs.exact.coverage import Coverage, coverage, coverage_of_tuples
 from linmdp_envs.exact.integration import Occupancy
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.mdp import LinearMDP
-from linmdp_envs.storage import episodes, minari, native, replay
-from linmdp_envs.storage.archive import write_archive
+from linmdp_envs.storage import episodes, minari, replay
+from linmdp_envs.storage.archive import compact, write_archive
 from linmdp_envs.storage.atomic import PathLike, path_text
-from linmdp_envs.storage.rows import Rows, well_formed
+from linmdp_envs.storage.rows import Rows, joined, well_formed
 from linmdp_envs.transitions import Outcome, Place, PlainRows, Transitions, by_index, is_indexed
 
 if TYPE_CHECKING:
     import pandas as pd
+
+FORMAT, VERSION = "linmdp dataset", 3
 
 
 class Dataset(Immutable):
@@ -61,9 +65,11 @@ class Dataset(Immutable):
         mdp: LinearMDP | ContinuousMDP | None = None,
     ) -> None:
         known = provenance or Provenance()
-        self._rows = rows = _locked(
-            endings.decided(well_formed(rows), mdp.horizon if mdp else None)
-        )
+        rows = endings.decided(well_formed(rows), mdp.horizon if mdp else None)
+        unlocked = {
+            name: x for name, x in rows.columns.items() if x.flags.writeable or x.base is None
+        }
+        self._rows = rows = rows.with_columns(**{name: frozen(x) for name, x in unlocked.items()})
         data = rows.tuples
         self.step, self.action, self.reward = data.step, data.action, data.reward
         self.state, self.next_state = data.state, data.next_state
@@ -182,7 +188,7 @@ class Dataset(Immutable):
             "environment": self.origin or "unknown",
             "behaviour": self.behaviour or "unknown",
         }
-        head = Dataset(self._rows.with_tuples(weight=None)[np.arange(min(len(self), 5))])
+        head = Dataset(self._rows.with_columns(weight=None)[np.arange(min(len(self), 5))])
         shown = head.to_frame().drop(columns="linmdp_numbering", errors="ignore")
         return html_table("Dataset", facts) + shown.to_html(index=False, max_cols=12)
 
@@ -334,18 +340,23 @@ class Dataset(Immutable):
 
     def subsample(self, size: int, seed: int = 0) -> "Dataset":
         """`size` whole episodes, or `size` tuples of each step, drawn without replacement."""
-        size, random = checks.integer("size", size), sampling.stream(seed, "subsample")
+        size, random = checks.integer("size", size), stream(seed, "subsample")
         if self.episode is None:
-            rows = self._rows[selection.tuples_per_step(self.step, size, random)]
+            by_step = [np.flatnonzero(self.step == h) for h in np.unique(self.step)]
+            checks.integer("size, in tuples per step,", size, 1, min(map(len, by_step), default=0))
+            drawn = [random.choice(of_step, size, replace=False) for of_step in by_step]
+            rows = self._rows[np.sort(np.concatenate(drawn))]
         else:
-            kept = selection.whole_episodes(self.episode, size, random)
+            labels = np.unique(self.episode)
+            checks.integer("size, in episodes,", size, 1, len(labels))
+            kept = np.isin(self.episode, random.choice(labels, size, replace=False))
             rows = replace(self._rows[kept], episode=episodes.renumbered(self.episode[kept]))
         measured = {of: known for of, known in self._provenance.coverage.items() if of == "nu"}
         return Dataset(rows, replace(self._provenance, coverage=measured), self.nu, self._mdp)
 
     def without_rewards(self) -> "Dataset":
         """The same log with no rewards, as a reward-free agent sees it."""
-        return Dataset(self._rows.with_tuples(reward=None), self._provenance, self.nu, self._mdp)
+        return Dataset(self._rows.with_columns(reward=None), self._provenance, self.nu, self._mdp)
 
     def join(self, *others: "Dataset") -> "Dataset":
         """These logs of one environment in a row. At each step, nu weighs them by their tuples.
@@ -364,12 +375,12 @@ class Dataset(Immutable):
             claimed=next(filter(None, (part._provenance.claimed for part in parts)), None),
             approximate=any(part.approximate for part in parts),
         )
-        return Dataset(
-            selection.joint_rows([part._rows for part in parts]),
-            known,
-            selection.joint_nu([part.nu for part in parts], [part.step for part in parts]),
-            next((part._mdp for part in parts if part._mdp), None),
-        )
+        nu = None
+        if self.model_shape and all(part.nu is not None for part in parts):
+            counts = np.array([np.bincount(x.step, minlength=self.model_shape[0]) for x in parts])
+            nu = mixed([part.nu for part in parts], list(counts / counts.sum(axis=0).clip(1)))
+        mdp = next((part._mdp for part in parts if part._mdp), None)
+        return Dataset(joined([part._rows for part in parts]), known, nu, mdp)
 
     def to_frame(self) -> "pd.DataFrame":
         """One row per tuple, as `from_frame` reads it. A vector takes columns such as state_0.
@@ -383,7 +394,7 @@ class Dataset(Immutable):
         """Write an .npz file, which keeps everything, or a .csv or .csv.gz file of the rows."""
         name = path_text("path", path)
         if name.lower().endswith(".npz"):
-            write_archive(path, native.FORMAT, native.VERSION, *self.packed(), compress=compress)
+            write_archive(path, FORMAT, VERSION, *self.packed(), compress=compress)
         elif name.lower().endswith(".csv.gz" if compress else (".csv", ".csv.gz")):
             from linmdp_envs.storage.tables import csv_files
 
@@ -392,13 +403,20 @@ class Dataset(Immutable):
             allowed = ".npz or .csv.gz to be compressed" if compress else ".npz or .csv or .csv.gz"
             raise ValueError(f"path must end in {allowed}, got {name!r}")
 
-    def packed(self) -> native.Packed:
-        """What an .npz file holds of it."""
+    def packed(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        """The metadata, which are JSON, and the arrays of an .npz file. See docs/formats.md."""
         # A model too large to measure must not cost its log.
         with suppress(ValueError):
             _ = self.coverage, self.sample_coverage
-        nu = self.nu if isinstance(self.nu, np.ndarray) else None
-        return native.packed(self._rows, nu, self._provenance.as_json())
+        rows, nu = self._rows, self.nu if isinstance(self.nu, np.ndarray) else None
+        derived = {"terminated": self.terminated, "truncated": rows.tuples.truncated, "nu": nu}
+        arrays = {
+            name: compact(array) if array.ndim == 1 else array
+            for name, array in (rows.columns | derived).items()
+            if array is not None
+        }
+        facts = rows.labels | self._provenance.as_json()
+        return {"version": VERSION, "arrays": list(arrays), **facts}, arrays
 
     def to_minari(
         self, dataset_id: str, env: Env | None = None, max_episodes: int = 50_000
@@ -431,11 +449,29 @@ class Dataset(Immutable):
         return endings.as_one_flag(self._rows, self.model_shape and self.model_shape[0])
 
     def _obstacle(self, other: "Dataset") -> str | None:
-        if obstacle := selection.obstacle(self._rows, other._rows, self.origin, other.origin):
-            return obstacle
-        ours, theirs = self._provenance.claimed, other._provenance.claimed
-        if ours and theirs and (difference := ours.difference(theirs)):
-            return f"their environments differ in their {difference}"
+        """In words, why the two cannot be joined."""
+        has_rewards, ours, theirs = self.reward is not None, self.origin, other.origin
+        if has_rewards != (other.reward is not None):
+            return "only one has rewards; use without_rewards() on it"
+        if (ours is None) != (theirs is None):
+            return "the environment of one is unknown; name it with on(env)"
+        first, second = ours or self._provenance.claimed, theirs or other._provenance.claimed
+        if first and second:
+            difference = first.difference(second, rewards=has_rewards)
+            if difference or first.wrappers != second.wrappers:
+                return f"their environments differ in their {difference or 'wrappers'}"
+        if self.transitions.state.shape[1:] != other.transitions.state.shape[1:]:
+            return "their states differ in shape"
+        if len({frozenset(x.state_columns) for x in (self, other) if x.state_columns}) > 1:
+            return f"their states have the columns {self.state_columns} and {other.state_columns}"
+        if self.stationary != other.stationary:
+            return "only one has steps"
+        for kind in ("state", "action"):
+            names = [getattr(log, f"{kind}_names") for log in (self, other)]
+            if ours and None not in names and names[0] != names[1]:
+                return f"they give the environment's {kind}s different names"
+            if not ours and names.count(None) == 1:
+                return f"only one names its {kind}s; read the other with {kind}_names=[...]"
         generated = self.nu is not None and other.nu is not None
         if generated and self.seed is not None and self.seed == other.seed:
             return (
@@ -458,6 +494,22 @@ class Dataset(Immutable):
         return measured.get(of)
 
 
+def stream(seed: int, purpose: str = "log") -> RandomState:
+    """`RandomState` streams are frozen, so a seed names one log for good.
+
+    `purpose` keeps these numbers apart from those that built the instance of the same number.
+    """
+    words = divmod(checks.integer("seed", seed, 0, 2**64 - 1), 2**32)
+    return RandomState([*purpose.encode(), *words])
+
+
+def mixed(nus: Sequence[Any], weights: Sequence[Floats | float]) -> Any:
+    """Each nu times its weight, which is a number or (H,)."""
+    if isinstance(nus[0], Occupancy):
+        return Occupancy.mixed(nus, weights)
+    return sum(np.reshape(w, (-1, 1, 1)) * nu for nu, w in zip(nus, weights, strict=True))
+
+
 def _model_of(env: Env) -> LinearMDP | ContinuousMDP | None:
     return base.mdp if (base := modelled(env)) else None
 
@@ -478,13 +530,3 @@ def _as_recorded(env: Env | None, origin: Origin | None) -> tuple[Env, bool]:
 
 def _horizon_of(env: Env) -> int | None:
     return mdp.horizon if (mdp := _model_of(env)) else clock_of(env)
-
-
-def _locked(rows: Rows) -> Rows:
-    def lock(array: Any) -> Any:
-        return frozen(array) if array.flags.writeable or array.base is None else array
-
-    columns = {field.name: getattr(rows.tuples, field.name) for field in fields(Transitions)}
-    extras: dict[str, Any] = {name: lock(array) for name, array in rows.extras.items()}
-    locked = {name: lock(array) for name, array in columns.items() if array is not None}
-    return replace(rows, **extras).with_tuples(**locked)

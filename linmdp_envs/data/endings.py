@@ -26,7 +26,7 @@ def with_stops(rows: Rows, stops: str | None) -> Rows:
     if stops is None:
         return rows
     stated, outcome = STOPS[checks.one_of("stops", stops, STOPS)], rows.tuples.outcome
-    return rows.with_tuples(outcome=np.where(outcome == Outcome.UNKNOWN, stated, outcome))
+    return rows.with_columns(outcome=np.where(outcome == Outcome.UNKNOWN, stated, outcome))
 
 
 def decided(rows: Rows, horizon: int | None = None) -> Rows:
@@ -39,7 +39,7 @@ def decided(rows: Rows, horizon: int | None = None) -> Rows:
     if data.has_next is not None:
         unseen = (outcome == Outcome.CONTINUES) & ~data.has_next
         outcome = np.where(unseen, Outcome.TIMED_OUT, outcome)
-    return rows.with_tuples(
+    return rows.with_columns(
         outcome=outcome, has_next=data.has_next if data.lacks_next.any() else None
     )
 
@@ -60,7 +60,7 @@ def _by_clock(data: Transitions, done: Bools, horizon: int | None) -> Bools:
 def as_one_flag(rows: Rows, horizon: int | None) -> Rows:
     """The rows with `terminated` alone for their endings, if that loses nothing."""
     data = rows.tuples
-    flagged = rows.with_tuples(outcome=Outcome.DONE * data.terminated)
+    flagged = rows.with_columns(outcome=Outcome.DONE * data.terminated)
     readings = (decided(flagged, known).tuples.outcome for known in {None, horizon})
     return flagged if all(np.array_equal(x, data.outcome) for x in readings) else rows
 
@@ -205,7 +205,7 @@ def unabsorbed(rows: Rows, absorbing: int) -> Rows:
     """The inverse: episodes end on the way to the `absorbing` state, and nothing follows."""
     rows = rows[rows.tuples.state != absorbing]
     data, ended = rows.tuples, rows.tuples.next_state == absorbing
-    return replace(rows, one_flag=False).with_tuples(
+    return replace(rows, one_flag=False).with_columns(
         next_state=np.where(ended, data.state, data.next_state),
         outcome=np.where(ended, Outcome.ENDED, data.outcome),
         has_next=~(ended | data.lacks_next),

@@ -2,28 +2,35 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from linmdp_envs import checks
 from linmdp_envs.data import endings
-from linmdp_envs.data.behaviours import checked_nu
 from linmdp_envs.data.bundled import bundled_path, list_datasets
 from linmdp_envs.data.consistency import decoded
-from linmdp_envs.data.dataset import Dataset
+from linmdp_envs.data.dataset import FORMAT, VERSION, Dataset
+from linmdp_envs.data.generate import checked_nu
 from linmdp_envs.data.origin import Origin, Provenance, is_ours, make_ours, without_rendering
 from linmdp_envs.environments.wrapping import HARMLESS_WRAPPERS, Env
-from linmdp_envs.storage import minari, native
+from linmdp_envs.storage import episodes, minari
 from linmdp_envs.storage.archive import parsed, read_archive, reading
 from linmdp_envs.storage.atomic import PathLike, path_text
-from linmdp_envs.storage.rows import checked_names
-from linmdp_envs.transitions import is_indexed
+from linmdp_envs.storage.rows import REQUIRED, Labels, Rows, checked_names, well_formed
+from linmdp_envs.transitions import Outcome, is_indexed, outcome_of
 
 MINARI_PREFIX = "minari:"
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+
+
+@dataclass(frozen=True)
+class _Contents:
+    #: Damage to a zip file's directory can hide a member, which no checksum would show.
+    arrays: list[str]
 
 
 def load_dataset(
@@ -64,7 +71,7 @@ def load_dataset(
     with reading(path):
         if path.is_dir():
             return _from_minari(path, env, known, given)
-        data = unpacked(*read_archive(path, native.FORMAT, native.VERSION), stops)
+        data = unpacked(*read_archive(path, FORMAT, VERSION), stops)
     if env is None and approximate:  # It may then be of any environment.
         return Dataset(data._rows, Provenance(data.behaviour, data.seed, approximate=True))
     return data if env is None else data.on(env, approximate=approximate)
@@ -86,7 +93,7 @@ def unpacked(
     metadata: dict[str, Any], arrays: dict[str, NDArray[Any]], stops: str | None = None
 ) -> Dataset:
     """The log that `Dataset.packed` gave, in this release or an earlier one."""
-    rows, nu = endings.with_stops(native.unpacked(metadata, arrays), stops), arrays.get("nu")
+    rows, nu = endings.with_stops(_stored_rows(metadata, arrays), stops), arrays.get("nu")
     known = parsed(Provenance, metadata)
     origin = known.environment
     if origin and origin.model and not origin.wrappers:
@@ -104,6 +111,22 @@ def unpacked(
     elif nu is not None:
         raise ValueError("it has a nu, but no model")
     return Dataset(rows, known, nu)
+
+
+def _stored_rows(metadata: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Rows:
+    """Each version only added arrays and keys. Before version 3, two flags stood for `outcome`."""
+    if missing := {*REQUIRED, "terminated", *parsed(_Contents, metadata).arrays} - arrays.keys():
+        raise ValueError(f"it lacks the arrays {sorted(missing)}")
+    flagged = {"outcome": outcome_of(arrays["terminated"], arrays.get("truncated"))}
+    rows = well_formed(Rows.of(flagged | arrays, parsed(Labels, metadata)))
+    if arrays.keys() & {"outcome", "truncated"}:
+        return rows
+    # Of a table with no flags, only rows without a next state were stored as `terminated`.
+    data, unknown = rows.tuples, rows.tuples.lacks_next
+    if rows.episode is not None and not (metadata.get("environment") or data.terminated.any()):
+        unknown = episodes.last_rows(rows.episode)
+    outcome = np.where(unknown, Outcome.UNKNOWN, data.outcome)
+    return replace(rows, one_flag=True).with_columns(outcome=outcome)
 
 
 def _from_minari(folder: Path, env: Env | None, known: Provenance, names: Any) -> Dataset:

@@ -1,20 +1,23 @@
-"""Making a log: drawn from a model, so that its nu is known exactly, or else recorded."""
+"""Making a log. One that is drawn from a model knows its distribution nu exactly."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import gymnasium as gym
 import numpy as np
+from numpy.random import RandomState
 from numpy.typing import ArrayLike
 
 from linmdp_envs import checks
-from linmdp_envs.data import behaviours, sampling
-from linmdp_envs.data.dataset import Dataset
+from linmdp_envs.arrays import Floats, Ints, States
+from linmdp_envs.data.dataset import Dataset, mixed, stream
 from linmdp_envs.data.origin import Origin, Provenance
 from linmdp_envs.data.recording import Rule, is_rule, recorded
+from linmdp_envs.environments.env import Sensor
 from linmdp_envs.environments.playing import check_unchanged
 from linmdp_envs.environments.wrapping import (
     Env,
@@ -22,13 +25,38 @@ from linmdp_envs.environments.wrapping import (
     suspect_wrappers,
     transforming_wrappers,
 )
-from linmdp_envs.exact.integration import Occupancy
-from linmdp_envs.policies import PolicyLike, members
+from linmdp_envs.exact.coverage import coverage
+from linmdp_envs.exact.integration import Occupancy, nodes_of, size_for
+from linmdp_envs.exact.planning import occupancy, on_nodes, solve
+from linmdp_envs.models.continuous import ContinuousMDP
+from linmdp_envs.models.mdp import LinearMDP
+from linmdp_envs.policies import (
+    Mixture,
+    Policy,
+    PolicyLike,
+    TabularPolicy,
+    UniformPolicy,
+    action_probabilities,
+    is_policy,
+    members,
+    tabulate,
+)
 from linmdp_envs.storage.rows import Rows
+from linmdp_envs.transitions import Outcome, Transitions
 
 MODES = ("iid", "trajectories")
 #: The columns of one tuple, and the scratch space that drawing it takes.
 _BYTES_PER_TUPLE = 100
+BEHAVIOURS = ("uniform", "expert", "noisy-expert", "adversarial", "hole", "occupancy", "trajectory")
+_NOISY = ("noisy-expert", "trajectory")
+#: A feature has no part along a unit direction if it is this small.
+_ORTHOGONAL = 1e-12
+#: The dial's relative error, the least share that it tries, its bisections and its nodes.
+_PROMISED, _AIMED, _LEAST_SHARE, _ROUNDS, _DIAL_NODES = 0.02, 1e-4, 1e-12, 40, 16384
+
+Model: TypeAlias = LinearMDP | ContinuousMDP
+#: (H, S, A) on a finite model.
+Nu: TypeAlias = Floats | Occupancy
 
 
 def generate_dataset(
@@ -69,29 +97,29 @@ def generate_dataset(
         return recorded(env, behaviour, size, seed, noise)
 
     _check_not_bypassed(env)
-    mdp, random = base.mdp, sampling.stream(seed)
+    mdp, random = base.mdp, stream(seed)
     space = base.observation_space
     seen = 4 * space.low.nbytes if isinstance(space, gym.spaces.Box) else 0
     checks.fits_in_memory(f"a log of size {size}", size * mdp.horizon * (_BYTES_PER_TUPLE + seen))
 
     if behaviour is None and nu is None and transfer is not None:
         behaviour = "adversarial"
-    source = behaviours.chosen(mdp, behaviour, nu, noise)
+    source = _chosen(mdp, behaviour, nu, noise)
     if source.name == "hole" and not (steps or features):
         steps = [mdp.horizon // 2]
     if steps or features:
-        source = behaviours.with_holes(mdp, source, steps, features)
+        source = _with_holes(mdp, source, steps, features)
     if transfer is not None:
-        source = behaviours.dialled(mdp, source, transfer)
+        source = _dialled(mdp, source, transfer)
     if chained and source.policy is None:
         raise ValueError(f"no policy plays {source.name!r} in whole episodes: use mode='iid'")
 
-    data, chances = sampling.drawn(mdp, source, size, chained, random)
+    data, chances = _drawn(mdp, source, size, chained, random)
     if base.reward_noise and data.reward is not None:
         data.reward += base.reward_noise * random.standard_normal(len(data))
     rows = Rows(data, one_flag=True)
     if base.sensor:
-        before, after = sampling.observations(base.sensor, data, chained, random)
+        before, after = _observations(base.sensor, data, chained, random)
         rows = replace(rows, observation=before, next_observation=after)
     if chained and source.policy is not None:
         # A mixture has no propensity: the chance of its action depends on the episode's past.
@@ -120,3 +148,268 @@ def _listed(name: str, values: Sequence[Any]) -> list[Any]:
         return list(values)
     except TypeError:
         raise ValueError(f"{name} must be a list, such as [{values!r}], got {values!r}") from None
+
+
+@dataclass(frozen=True, eq=False)
+class _Behaviour:
+    """nu, and the `policy` whose occupancy it is, if any can play it in episodes."""
+
+    name: str
+    nu: Any
+    policy: PolicyLike | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Noisy:
+    policy: Policy
+    #: (H,): the chance of a uniform action.
+    noise: Floats
+
+    def probabilities(self, h: int, observations: States) -> Floats:
+        chances = self.policy.probabilities(h, observations)
+        noisy: Floats = (1 - self.noise[h]) * chances + self.noise[h] / chances.shape[1]
+        return noisy
+
+
+def _chosen(mdp: Model, behaviour: Any, nu: Any, noise: float | None) -> _Behaviour:
+    """From a name, a policy or a distribution; `noise` is the chance of a uniform action."""
+    if noise is not None and not (isinstance(behaviour, str) and behaviour in _NOISY):
+        raise ValueError(f"noise is {noise!r}, but only {' and '.join(_NOISY)} take it")
+    if (behaviour is None) == (nu is None):
+        raise ValueError("give either a behaviour, such as 'uniform' or a policy, or nu")
+    if isinstance(behaviour, str):
+        return _named(mdp, behaviour, noise)
+    given = nu if behaviour is None else behaviour
+    if isinstance(mdp, LinearMDP) and (behaviour is None or _is_nu(behaviour, mdp.shape)):
+        return _Behaviour("explicit nu", checked_nu(given, mdp.shape).copy())
+    if isinstance(given, Occupancy):
+        return _Behaviour("explicit nu", given)
+    name = f"mixture of {len(given)} policies" if isinstance(given, Mixture) else "policy"
+    return _Behaviour(name, occupancy(mdp, given), given)
+
+
+def _named(mdp: Model, name: str, noise: float | None) -> _Behaviour:
+    label = checks.one_of("behaviour", name, BEHAVIOURS)
+    by_step = np.full(mdp.horizon, (name in _NOISY) / mdp.horizon)
+    if noise is not None:
+        by_step[:] = checks.number("noise", noise, 0, 1)
+        label = f"{name}, noise {noise:g}"
+    if name == "trajectory":
+        by_step[mdp.horizon // 2] = 1.0
+    policy: PolicyLike = UniformPolicy(mdp.n_actions)
+    if name == "adversarial":
+        policy = solve(
+            mdp, -(mdp.reward_table() if isinstance(mdp, LinearMDP) else mdp.theta)
+        ).policy
+    elif name not in ("uniform", "hole"):
+        best: Any = solve(mdp).policy
+        best = TabularPolicy(tabulate(best, mdp.shape)) if isinstance(mdp, LinearMDP) else best
+        policy = _Noisy(best, by_step)
+    nu = occupancy(mdp, policy)
+    if name != "occupancy":
+        return _Behaviour(label, nu, policy)
+    if isinstance(nu, Occupancy):
+        return _Behaviour(label, nu.with_uniform_actions())
+    return _Behaviour(label, nu.sum(axis=2, keepdims=True) * np.full(nu.shape, 1 / mdp.n_actions))
+
+
+def _is_nu(behaviour: Any, shape: tuple[int, int, int]) -> bool:
+    """Whether it is an array whose steps, and not its states, each sum to 1."""
+    if is_policy(behaviour) or np.shape(behaviour) != shape:
+        return False
+    by_state = checks.finite_array("behaviour", behaviour).sum(axis=2)
+    by_step = by_state.sum(axis=1)
+    return not np.allclose(by_state, 1) and np.allclose(by_step[by_step != 0], 1)
+
+
+def checked_nu(nu: ArrayLike, shape: tuple[int, int, int]) -> Floats:
+    """The nu of a log, which has at least one step."""
+    nu = checks.step_distributions("nu", nu, shape)
+    if not nu.any():
+        raise ValueError("nu must cover at least one step, but it is 0 everywhere")
+    return nu
+
+
+def _steps_of(nu: Nu) -> list[int]:
+    """The steps that have any mass."""
+    return nu.steps if isinstance(nu, Occupancy) else np.flatnonzero(nu.any(axis=(1, 2))).tolist()
+
+
+def _with_holes(
+    mdp: Model, behaviour: _Behaviour, steps: list[Any], features: list[Any]
+) -> _Behaviour:
+    """Leave out whole `steps`, and every pair with a part along any of `features`."""
+    steps = [checks.integer("each of missing_steps", h, 0, mdp.horizon - 1) for h in steps]
+    name = behaviour.name + (f", without steps {steps}" if steps else "")
+    nu = mixed([behaviour.nu], [np.where(np.isin(range(mdp.horizon), steps), 0.0, 1.0)])
+    if not _steps_of(nu):
+        raise ValueError("nu must cover at least one step, but it is 0 everywhere")
+    if not features:
+        return _Behaviour(name, nu)
+    if not isinstance(mdp, LinearMDP):
+        raise ValueError("missing_features needs a finite model; missing_steps works here")
+    directions = [_direction(feature, mdp.dim) for feature in features]
+    for h in _steps_of(nu):
+        for direction in directions:
+            nu[h, np.abs(mdp.feature_map.linear(h, direction)) > _ORTHOGONAL] = 0
+        if not nu[h].any():
+            raise ValueError(
+                f"missing_features leaves nothing at step {h}: every pair that the behaviour "
+                "visits has a part along them; choose others, or add the step to missing_steps"
+            )
+        nu[h] /= nu[h].sum()
+    return _Behaviour(f"{name}, without {len(directions)} feature direction(s)", nu)
+
+
+def _direction(feature: int | Sequence[float], dim: int) -> Floats:
+    name = "each of missing_features"
+    if np.ndim(feature) == 0:
+        return np.eye(1, dim, checks.integer(name, feature, 0, dim - 1)).ravel()
+    direction = checks.finite_array(name, feature, d=dim)
+    return direction / checks.positive(f"the length of {name}", np.linalg.norm(direction))
+
+
+def _dialled(mdp: Model, base: _Behaviour, transfer: float) -> _Behaviour:
+    """Mix just enough of the expert into `base` for this transfer coefficient."""
+    target, expert = checks.positive("transfer", transfer), solve(mdp).policy
+    if len(_steps_of(base.nu)) < mdp.horizon:
+        raise ValueError(f"transfer cannot be set for {base.name!r}, which leaves out whole steps")
+    nus: list[Any] = [occupancy(mdp, expert), base.nu]
+
+    def share_in(finite: LinearMDP, played: PolicyLike, tables: list[Floats]) -> float:
+        return _share_of_expert(
+            lambda x: coverage(finite, mixed(tables, [x, 1 - x]), played).transfer,
+            target,
+            base.name,
+        )
+
+    if isinstance(mdp, LinearMDP):
+        share = share_in(mdp, expert, nus)
+    else:
+        nodes = nodes_of(mdp, size_for(mdp, _DIAL_NODES))
+        share = share_in(nodes.finite, nodes.policy(expert), [on_nodes(nu, nodes) for nu in nus])
+        share = float(f"{share:.3g}")  # so that other nodes would seldom give another log
+    return _Behaviour(
+        f"{base.name}, with {share:.3g} of the expert for transfer {transfer:g}",
+        mixed(nus, [share, 1 - share]),
+        None if base.policy is None else Mixture([expert, base.policy], [share, 1 - share]),
+    )
+
+
+def _share_of_expert(coefficient_at: Callable[[float], float], target: float, base: str) -> float:
+    """The share at which the transfer coefficient is `target`.
+
+    The squared coefficient is convex in the expert's share, and on a linear MDP it is least, at H,
+    for the expert alone. So it falls as the share grows, and bisection finds the share.
+    """
+    tried: dict[float, float] = {}
+
+    def coefficient(share: float) -> float:
+        tried[share] = coefficient_at(share)
+        return tried[share]
+
+    def miss(share: float) -> float:
+        return abs(tried[share] / target - 1)
+
+    low, high = _LEAST_SHARE, 1.0
+    least, most = coefficient(high), coefficient(low)
+    for _ in range(_ROUNDS if least < target < most else 0):
+        share = math.sqrt(low * high)
+        low, high = (share, high) if coefficient(share) > target else (low, share)
+        if miss(share) < _AIMED:
+            break
+    share = min(tried, key=miss)
+    if miss(share) > _PROMISED:
+        most = max(filter(math.isfinite, tried.values()), default=most)
+        raise ValueError(
+            f"transfer is {target:g}, but the attainable range is {least:.4g} to {most:.4g}: "
+            f"from the expert alone to almost nothing but {base!r}"
+        )
+    return share
+
+
+def _drawn(
+    mdp: Model, source: _Behaviour, size: int, chained: bool, random: RandomState
+) -> tuple[Transitions, Floats | None]:
+    """`size` tuples of each step; or `size` episodes, and the chance of each of their actions."""
+    if not chained:
+        parts = [_of_step(mdp, source.nu, h, size, random) for h in _steps_of(source.nu)]
+        return Transitions.concatenate(parts), None
+    if isinstance(mdp, LinearMDP):
+        return _episodes(mdp, source.policy, size, random)
+    steps, chances = zip(*_play(mdp, source.nu, mdp.horizon - 1, size, random), strict=True)
+    order = np.arange(mdp.horizon * size).reshape(mdp.horizon, size).T.ravel()
+    return Transitions.concatenate(steps)[order], np.concatenate(chances)[order]
+
+
+def _of_step(mdp: Model, nu: Any, h: int, size: int, random: RandomState) -> Transitions:
+    if isinstance(mdp, ContinuousMDP):  # Each tuple takes an episode of its own.
+        return _play(mdp, nu, h, size, random)[-1][0]
+    here, actions = np.divmod(_draw(nu[h].ravel(), size, random), mdp.n_actions)
+    there, paid = mdp.simulator.step(h, here, actions, random.random_sample(size))
+    outcome = np.full(size, Outcome.TIMED_OUT * (h == mdp.horizon - 1))
+    return Transitions(np.full(size, h), here, actions, paid, there, outcome=outcome)
+
+
+def _episodes(
+    mdp: LinearMDP, policy: Any, size: int, random: RandomState
+) -> tuple[Transitions, Floats]:
+    """Each is played by one member of the mixture."""
+    weights, players = zip(*members(policy), strict=True)
+    chosen, parts, chances = _draw(np.array(weights), size, random), [], []
+    for index, count in zip(*np.unique(chosen, return_counts=True), strict=True):
+        table = tabulate(players[index], mdp.shape)
+        uniforms = [random.random_sample((count, x)) for x in (1 + mdp.horizon, mdp.horizon)]
+        parts.append(played := mdp.simulator.episodes(table, uniforms[0], uniforms[1]))
+        chances.append(table[played.step, played.state, played.action])
+    order = np.argsort(np.repeat(np.argsort(chosen, kind="stable"), mdp.horizon), kind="stable")
+    return Transitions.concatenate(parts)[order], np.concatenate(chances)[order]
+
+
+def _play(
+    mdp: ContinuousMDP, nu: Occupancy, last: int, size: int, random: RandomState
+) -> list[tuple[Transitions, Floats]]:
+    """Episodes whose `last` pairs follow nu: each step's tuples, and the chances of its actions."""
+    simulator, steps = mdp.simulator, []
+    players = _draw(np.array([visits.shares[last] for visits in nu.visits]), size, random)
+    here = simulator.starts(random.random_sample((size, simulator.width)))
+    for h in range(last + 1):
+        chances = np.full((size, mdp.n_actions), 1 / mdp.n_actions)
+        for index, visits in enumerate(nu.visits):
+            if (mine := players == index).any() and not (h == last and visits.uniform_actions):
+                chances[mine] = action_probabilities(visits.policy, h, here[mine], mdp.n_actions)
+        actions = _draw(chances, size, random)
+        there, paid = simulator.step(
+            h, here, actions, random.random_sample((size, simulator.width))
+        )
+        outcome = np.full(size, Outcome.TIMED_OUT * (h == mdp.horizon - 1))
+        tuples = Transitions(np.full(size, h), here, actions, paid, there, outcome=outcome)
+        steps.append((tuples, chances[np.arange(size), actions]))
+        here = there
+    return steps
+
+
+def _observations(
+    sensor: Sensor, data: Transitions, chained: bool, random: RandomState
+) -> tuple[States, States]:
+    """What the sensor shows before and after each tuple. In an episode, each is shown once."""
+    rng = np.random.default_rng(random.randint(2**31, size=4))
+    shape = (len(data), *sensor.space.shape)
+    before, after = np.empty(shape, sensor.space.dtype), np.empty(shape, sensor.space.dtype)
+    for h in np.unique(data.step).tolist():
+        rows = np.flatnonzero(data.step == h)
+        if chained and h > 0:
+            before[rows] = after[rows - 1]
+        else:
+            before[rows] = sensor.observe(h, data.state[rows], rng)
+        after[rows] = sensor.observe(h + 1, data.next_state[rows], rng)
+    return before, after
+
+
+def _draw(chances: Floats, size: int, random: RandomState) -> Ints:
+    """(size,): indices drawn from one distribution, or one from each row of `chances`."""
+    sums, uniforms = chances.cumsum(axis=-1), random.random_sample(size)
+    if chances.ndim == 1:
+        return np.searchsorted(sums / sums[-1], uniforms, side="right")
+    indices: Ints = (sums <= uniforms[:, None] * sums[:, -1:]).sum(axis=1)
+    return indices

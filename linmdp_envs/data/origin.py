@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
 from linmdp_envs.arrays import Floats, at_step
-from linmdp_envs.environments.env import LinearMDPEnv, Sensor
+from linmdp_envs.environments.env import Sensor
 from linmdp_envs.environments.toy_text import from_gymnasium
 from linmdp_envs.environments.wrapping import (
     Env,
@@ -134,18 +134,12 @@ class Origin:
 
     def check_claim(self, env: Env, *, rewards: bool = True) -> None:
         """Refuse an environment other than the one that this id and these arguments name."""
-        base, named = modelled(env), replace(self, wrappers=transforming_wrappers(env))
+        base, model = modelled(env), None
         if is_ours(self.id):
-            rebuilt = Origin.of(make_ours(self.id, self.kwargs or {}))
-            replace(named, model=rebuilt.model).check(env, rewards=rewards)
-        elif base is None:
-            named.check(env)
-        elif (
-            isinstance(base, LinearMDPEnv)
-            and not base.sensor
-            and (table := self._toy_text(base.mdp))
-        ):
-            replace(named, model=Fingerprint.of(table)).check(env, rewards=rewards)
+            model = Origin.of(make_ours(self.id, self.kwargs or {})).model
+        elif base and not (model := self._toy_text(base)):
+            return
+        replace(self, model=model, wrappers=transforming_wrappers(env)).check(env, rewards=rewards)
 
     def is_table_of(self, env: Env, approximate: bool) -> bool:
         """Whether the model is what `from_gymnasium` makes of `env`, or `approximate`ly so."""
@@ -162,12 +156,16 @@ class Origin:
         spec = gym.registry.get(self.id or "")
         return spec is not None and str(spec.entry_point).startswith("gymnasium.envs.toy_text.")
 
-    def _toy_text(self, like: LinearMDP) -> LinearMDPEnv | None:
+    def _toy_text(self, like: KnownEnv) -> Fingerprint | None:
         """What `from_gymnasium` makes of this origin, with the horizon and the start of `like`.
 
         None if there is no such model, or if `like` was built in another way.
         """
-        if not self.is_toy_text or self.kwargs is None:
+        if (
+            not (self.is_toy_text and isinstance(like.mdp, LinearMDP))
+            or like.sensor
+            or self.kwargs is None
+        ):
             return None
         spec = gym.registry[str(self.id)]
         kwargs = spec.kwargs | self.kwargs
@@ -175,7 +173,7 @@ class Origin:
             return None  # A lake drawn at random.
         try:
             table: Any = load_env_creator(str(spec.entry_point))(**kwargs)
-            return from_gymnasium(table, like.horizon, like.initial[:-1])
+            return Fingerprint.of(from_gymnasium(table, like.mdp.horizon, like.mdp.initial[:-1]))
         except (TypeError, LookupError, ValueError):
             return None
 

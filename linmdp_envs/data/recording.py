@@ -9,8 +9,7 @@ import numpy as np
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats
 from linmdp_envs.available import among, checked_masks
-from linmdp_envs.data.dataset import Dataset
-from linmdp_envs.data.sampling import stream
+from linmdp_envs.data.dataset import Dataset, stream
 from linmdp_envs.domain import Domain
 from linmdp_envs.environments.playing import Player
 from linmdp_envs.environments.wrapping import (

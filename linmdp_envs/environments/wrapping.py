@@ -6,8 +6,7 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 from gymnasium import wrappers
 
-from linmdp_envs.environments.continuous import ContinuousEnv
-from linmdp_envs.environments.env import LinearMDPEnv, ModelEnv
+from linmdp_envs.environments.env import ContinuousEnv, LinearMDPEnv, ModelEnv
 from linmdp_envs.environments.wrappers import FeatureObservation
 
 Env: TypeAlias = gym.Env[Any, Any]

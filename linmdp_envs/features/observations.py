@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from linmdp_envs.arrays import States
 
-_ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete)
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete)
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Codec:
 
     @cached_property
     def _flattened(self) -> gym.Space[Any] | None:
-        return None if isinstance(self.space, _ARRAY_SPACES) else self.space
+        return None if isinstance(self.space, ARRAY_SPACES) else self.space
 
     @property
     def state_space(self) -> gym.Space[Any]:
@@ -77,7 +77,7 @@ def _check_numeric(space: gym.Space[Any], name: str) -> None:
         parts = space.spaces
         for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
             _check_numeric(part, f"{name}[{key!r}]")
-    elif not isinstance(space, (*_ARRAY_SPACES, spaces.MultiBinary, spaces.OneOf, spaces.Text)):
+    elif not isinstance(space, (*ARRAY_SPACES, spaces.MultiBinary, spaces.OneOf, spaces.Text)):
         raise ValueError(
             f"observations must be numbers of a fixed size, but {name} is a "
             f"{type(space).__name__}: drop it with gymnasium.wrappers.FilterObservation, or encode "

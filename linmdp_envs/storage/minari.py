@@ -15,12 +15,12 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools
+from linmdp_envs.features.observations import ARRAY_SPACES, Codec
 from linmdp_envs.storage import episodes
+from linmdp_envs.storage.archive import parsed
 from linmdp_envs.storage.rows import Labels, Rows
 from linmdp_envs.transitions import Transitions
 
-#: Observations of any other space are held as the rows that `gymnasium.spaces.flatten` gives.
-ARRAY_SPACES = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiDiscrete)
 #: Where observations do not show the step, an export keeps it in the episode's infos.
 _STEP_INFO, _PROPENSITY_INFO = "linmdp_step", "linmdp_propensity"
 #: The key of the metadata under which an export keeps the log's labels.
@@ -58,7 +58,7 @@ def read(folder: Path) -> Recording:
         dataset = _opened(folder / "data", metadata)
         spec = json.loads(metadata.get("env_spec") or "{}")
         return Recording(
-            _rows(dataset, Labels.read(metadata.get(_OUR_METADATA, {}))),
+            _rows(dataset, parsed(Labels, metadata.get(_OUR_METADATA, {}))),
             dataset.observation_space,
             spec.get("id") and str(spec["id"]),
             dict(spec.get("kwargs") or {}),
@@ -139,7 +139,7 @@ def _opened(folder: Path, metadata: dict[str, Any]) -> Any:
     return dataset
 
 
-def _rows(dataset: Any, labels: dict[str, Any]) -> Rows:
+def _rows(dataset: Any, labels: Labels) -> Rows:
     recorded = list(dataset.iterate_episodes())
     runs = [_tuples(episode, dataset.observation_space) for episode in recorded]
     if not runs or sum(map(len, runs)) != dataset.total_steps:
@@ -147,7 +147,7 @@ def _rows(dataset: Any, labels: dict[str, Any]) -> Rows:
     data = Transitions.concatenate(runs)
     cut = np.concatenate([episode.truncations for episode in recorded]).astype(np.bool_)
     data.outcome = episodes.from_gymnasium_flags(
-        data.step, data.terminated, cut & (not labels["stationary"])
+        data.step, data.terminated, cut & (not labels.stationary)
     )
     chances: list[Any] = [(episode.infos or {}).get(_PROPENSITY_INFO) for episode in recorded]
     has_chances = all(x is not None for x in chances)
@@ -156,7 +156,7 @@ def _rows(dataset: Any, labels: dict[str, Any]) -> Rows:
         data,
         episode=None if len(runs) == len(data) else episode,
         propensity=np.concatenate([x[1:] for x in chances]) if has_chances else None,
-        **labels,
+        **labels.labels,
     )
     return replace(rows, one_flag=False).in_actions(dataset.action_space, data.action)
 
@@ -164,8 +164,7 @@ def _rows(dataset: Any, labels: dict[str, Any]) -> Rows:
 def _tuples(episode: Any, space: gym.Space[Any]) -> Transitions:
     seen, length = episode.observations, len(episode.actions)
     if not isinstance(space, ARRAY_SPACES):
-        each = iterate(batch_space(space), seen)
-        seen = np.array([gym.spaces.flatten(space, observation) for observation in each])
+        seen = Codec(space).states(list(iterate(batch_space(space), seen)))
     steps = (episode.infos or {}).get(_STEP_INFO, np.arange(length + 1))
     lengths = set(map(len, (episode.rewards, episode.terminations, episode.truncations)))
     if lengths | {len(seen) - 1, len(steps) - 1} != {length}:

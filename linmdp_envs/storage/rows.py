@@ -1,14 +1,16 @@
 """The rows of a log: what every format reads and writes."""
 
-from dataclasses import asdict, dataclass, fields, replace
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Ints, States
-from linmdp_envs.storage.archive import parsed
+from linmdp_envs.domain import Names, numbers_of
+from linmdp_envs.storage import episodes
 from linmdp_envs.transitions import (
     Outcome,
     Place,
@@ -19,15 +21,23 @@ from linmdp_envs.transitions import (
     refuse,
 )
 
-#: Position i names number i.
-Names: TypeAlias = tuple[str, ...]
-#: The columns that a log may have beside its tuples, with their types.
-EXTRA_COLUMNS: dict[str, type | None] = {
+#: The columns of a log, with their types. States are numbers or observations of any type.
+COLUMNS: dict[str, type | None] = {
+    "step": np.int64,
+    "state": None,
+    "action": np.int64,
+    "reward": np.float64,
+    "next_state": None,
+    "outcome": np.int8,
+    "weight": np.float64,
+    "has_next": np.bool_,
     "episode": np.int64,
     "propensity": np.float64,
     "observation": None,
     "next_observation": None,
 }
+REQUIRED = ("step", "state", "action", "next_state")
+_OF_TUPLES = tuple(field.name for field in fields(Transitions))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,10 +54,6 @@ class Labels:
     #: Whether the log came without the flag `truncated`.
     one_flag: bool = False
 
-    @staticmethod
-    def read(metadata: object) -> dict[str, Any]:
-        return asdict(parsed(Labels, metadata))
-
     @property
     def labels(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(Labels)}
@@ -63,17 +69,23 @@ class Rows(Labels):
     observation: States | None = None
     next_observation: States | None = None
 
+    @classmethod
+    def of(cls, columns: Mapping[str, Any], labels: Labels) -> "Rows":
+        given = {name: columns.get(name) for name in COLUMNS}
+        tuples: dict[str, Any] = {name: given.pop(name) for name in _OF_TUPLES}
+        return cls(Transitions(**tuples), **given, **labels.labels)
+
     def __len__(self) -> int:
         return len(self.tuples)
 
     def __getitem__(self, rows: Ints | Bools) -> "Rows":
-        extras: dict[str, Any] = {name: array[rows] for name, array in self.extras.items()}
-        return replace(self, tuples=self.tuples[rows], **extras)
+        return Rows.of({name: array[rows] for name, array in self.columns.items()}, self)
 
     @property
-    def extras(self) -> dict[str, NDArray[Any]]:
-        """Those of `EXTRA_COLUMNS` that this log has."""
-        return {name: x for name in EXTRA_COLUMNS if (x := getattr(self, name)) is not None}
+    def columns(self) -> dict[str, NDArray[Any]]:
+        """Those of `COLUMNS` that this log has."""
+        every = {x: getattr(self.tuples if x in _OF_TUPLES else self, x) for x in COLUMNS}
+        return {name: array for name, array in every.items() if array is not None}
 
     @property
     def seen(self) -> Transitions:
@@ -82,14 +94,14 @@ class Rows(Labels):
             return replace(self.tuples)
         return replace(self.tuples, state=self.observation, next_state=self.next_observation)
 
-    def with_tuples(self, **columns: Any) -> "Rows":
-        return replace(self, tuples=replace(self.tuples, **columns))
+    def with_columns(self, **columns: Any) -> "Rows":
+        return Rows.of(self.columns | columns, self)
 
     def in_actions(self, space: Any, values: Ints, place: Place = by_index) -> "Rows":
         """With these `values` of a Discrete space. Unless it starts at 0, they become names."""
         allowed = range(space.start, space.start + space.n)
         check_range("action", values, allowed, place)
-        rows = replace(self, n_actions=len(allowed)).with_tuples(action=values - allowed.start)
+        rows = replace(self, n_actions=len(allowed)).with_columns(action=values - allowed.start)
         if allowed.start and not self.action_names:
             return replace(rows, action_names=tuple(map(str, allowed)))
         return rows
@@ -97,12 +109,17 @@ class Rows(Labels):
 
 def well_formed(rows: Rows, place: Place = by_index) -> Rows:
     """The same columns, checked against each other and in their standard types."""
-    data = _well_formed_tuples(rows.tuples, place)
-    extras: dict[str, Any] = {
-        name: _column(name, array, len(data), EXTRA_COLUMNS[name])
-        for name, array in rows.extras.items()
-    }
-    rows = replace(rows, tuples=data, **extras)
+    given, length = dict.fromkeys(REQUIRED) | rows.columns, np.size(rows.tuples.step)
+    rows = Rows.of({name: _column(name, x, length) for name, x in given.items()}, rows)
+    data = rows.tuples
+    if data.state.shape != data.next_state.shape:
+        raise ValueError(
+            f"state and next_state differ in shape: {data.state.shape} and {data.next_state.shape}"
+        )
+    if is_indexed(data.state) != is_indexed(data.next_state):
+        raise ValueError("state and next_state must both be integers, or both be observations")
+    refuse(data.step < 0, "step", lambda row: f"{data.step[row]} is negative", place)
+    check_range("outcome", data.outcome.astype(np.int64), range(Outcome.DONE + 1), place)
     if rows.action_names is None and data.action.min(initial=0) < 0:
         codes, data.action = np.unique(data.action, return_inverse=True)
         rows = replace(rows, action_names=tuple(map(str, codes)), numbering_is_arbitrary=True)
@@ -139,32 +156,9 @@ def checked_names(argument: str, names: Any) -> Names:
     return tuple(map(str, names))
 
 
-def _well_formed_tuples(data: Transitions, place: Place) -> Transitions:
-    n = np.size(data.step)
-    data = Transitions(
-        _column("step", data.step, n, np.int64),
-        _column("state", data.state, n),
-        _column("action", data.action, n, np.int64),
-        None if data.reward is None else _column("reward", data.reward, n, np.float64),
-        _column("next_state", data.next_state, n),
-        outcome=_column("outcome", data.outcome, n, np.int8),
-        weight=None if data.weight is None else _column("weight", data.weight, n, np.float64),
-        has_next=None if data.has_next is None else _column("has_next", data.has_next, n, np.bool_),
-    )
-    if data.state.shape != data.next_state.shape:
-        raise ValueError(
-            f"state and next_state differ in shape: {data.state.shape} and {data.next_state.shape}"
-        )
-    if is_indexed(data.state) != is_indexed(data.next_state):
-        raise ValueError("state and next_state must both be integers, or both be observations")
-    refuse(data.step < 0, "step", lambda row: f"{data.step[row]} is negative", place)
-    check_range("outcome", data.outcome.astype(np.int64), range(Outcome.DONE + 1), place)
-    return data
-
-
-def _column(name: str, values: ArrayLike, length: int, dtype: type | None = None) -> NDArray[Any]:
-    """`length` finite entries of `dtype`; without one, either indices or observations."""
-    array = np.asarray(values)
+def _column(name: str, values: Any, length: int) -> NDArray[Any]:
+    """`length` finite entries of the column's type."""
+    array, dtype = np.asarray(values), COLUMNS[name]
     if array.shape[:1] != (length,) or (dtype and array.ndim > 1):
         raise ValueError(f"{name} must have {length} entries, one a tuple, got {array.shape}")
     target = dtype or (np.int64 if is_indexed(array) else array.dtype)
@@ -175,3 +169,53 @@ def _column(name: str, values: ArrayLike, length: int, dtype: type | None = None
         row = checks.first_index(~np.isfinite(array))[0]
         raise ValueError(f"{by_index(row)}, column {name!r}: the value must be finite")
     return array.astype(target, copy=False)
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    """The parts in a row, with the columns that all of them have, and matched by their names."""
+    states = _all_names([part.state_names for part in parts])
+    actions = _all_names([part.action_names for part in parts])
+    headings = next(filter(None, (part.state_columns for part in parts)), None)
+    if any(part.observation is None for part in parts):
+        parts = [replace(x, tuples=x.seen, observation=None, next_observation=None) for x in parts]
+    tuples = Transitions.concatenate([_renamed(x, states, actions, headings) for x in parts])
+    shared = set.intersection(*(set(part.columns) for part in parts)) - set(_OF_TUPLES)
+    extras: Any = {name: np.concatenate([getattr(x, name) for x in parts]) for name in shared}
+    if "episode" in shared:
+        firsts = [episodes.changes(part.columns["episode"]) for part in parts]
+        extras["episode"] = episodes.numbered(np.concatenate(firsts))
+    sizes, reach = [part.n_actions or 0 for part in parts], int(tuples.action.max(initial=0)) + 1
+    renumbered = (states, actions) != (parts[0].state_names, parts[0].action_names)
+    return Rows(
+        tuples,
+        state_names=states,
+        action_names=actions,
+        numbering_is_arbitrary=parts[0].numbering_is_arbitrary or renumbered,
+        state_columns=headings,
+        n_actions=max(*sizes, reach, len(actions or ())) if any(sizes) else None,
+        stationary=parts[0].stationary,
+        one_flag=all(part.one_flag for part in parts),
+        **extras,
+    )
+
+
+def _all_names(lists: Sequence[Names | None]) -> Names | None:
+    """The first log's names keep their numbers, and new ones follow."""
+    if None in lists:
+        return None
+    return tuple(dict.fromkeys(name for names in lists for name in names or ()))
+
+
+def _renamed(
+    rows: Rows, states: Names | None, actions: Names | None, headings: Names | None
+) -> Transitions:
+    data = replace(rows.tuples)
+    if headings and rows.state_columns:
+        order = numbers_of("column", headings, rows.state_columns)
+        data.state, data.next_state = data.state[:, order], data.next_state[:, order]
+    if states and rows.state_names:
+        numbers = numbers_of("state", rows.state_names, states)
+        data.state, data.next_state = numbers[data.state], numbers[data.next_state]
+    if actions and rows.action_names:
+        data.action = numbers_of("action", rows.action_names, actions)[data.action]
+    return data

@@ -13,7 +13,7 @@ import numpy as np
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Floats, Immutable, Ints, frozen
-from linmdp_envs.environments.continuous import ContinuousEnv
+from linmdp_envs.environments.env import ContinuousEnv
 from linmdp_envs.environments.rendering import Board
 from linmdp_envs.models.continuous import ContinuousFeatures, ContinuousMDP, examples_of
 from linmdp_envs.models.distributions import Distribution

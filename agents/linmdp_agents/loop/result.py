@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linmdp_envs.arrays import Floats, Ints
+from linmdp_envs.data import dataset
 from linmdp_envs.data.files import unpacked
 from linmdp_envs.display import html_table
 from linmdp_envs.policies import BasePolicy, TabularPolicy, record_of, tabulate
 from linmdp_envs.policy_files import read_policy_record
-from linmdp_envs.storage import native
 from linmdp_envs.storage.archive import read_archive
 from linmdp_envs.storage.atomic import PathLike
 from linmdp_envs.storage.records import Record, read_record, write_record
@@ -176,7 +176,7 @@ def read_result(path: PathLike) -> tuple[dict[str, Any], Record | None]:
     """The fields of a result, and the record of its policy. Use it within `reading_record`."""
     record = read_record(path, FORMAT, VERSION, {})
     if record["version"] == 1:  # Its parts are whole files, kept as bytes.
-        data = read_archive(BytesIO(record["data"]), native.FORMAT, native.VERSION)
+        data = read_archive(BytesIO(record["data"]), dataset.FORMAT, dataset.VERSION)
         part = record.get("tables", record.get("weights"))
         policy = None if part is None else read_policy_record(BytesIO(part))
         if policy and "tables" in record and len(policy["weights"]) == 1:

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Ints, States
+from linmdp_envs.domain import Names
 from linmdp_envs.errors import argument, as_column
 from linmdp_envs.storage import episodes
 from linmdp_envs.storage.archive import parsed
-from linmdp_envs.storage.rows import Labels, Names, Rows, checked_names
+from linmdp_envs.storage.rows import Labels, Rows, checked_names
 from linmdp_envs.storage.tables.table import (
     MISSING,
     OF_A_LOG,
@@ -79,7 +80,7 @@ def read(
         outcome = episodes.from_gymnasium_flags(step, ended, cut & (not rows.stationary))
     else:
         outcome = Outcome.DONE * ended
-    rows = rows.with_tuples(step=step, outcome=np.where(unknown, Outcome.UNKNOWN, outcome))
+    rows = rows.with_columns(step=step, outcome=np.where(unknown, Outcome.UNKNOWN, outcome))
     if episode is not None:
         order = episodes.in_order(episode, step)
         table = replace(table, frame=table.frame.iloc[order, :0])  # Only its index is still needed.
