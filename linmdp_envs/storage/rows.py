@@ -71,9 +71,9 @@ class Rows(Labels):
 
     @classmethod
     def of(cls, columns: Mapping[str, Any], labels: Labels) -> "Rows":
-        given = {name: columns.get(name) for name in COLUMNS}
-        tuples: dict[str, Any] = {name: given.pop(name) for name in _OF_TUPLES}
-        return cls(Transitions(**tuples), **given, **labels.labels)
+        given: dict[str, Any] = {name: columns.get(name) for name in COLUMNS}
+        tuples = Transitions(**{name: given.pop(name) for name in _OF_TUPLES})
+        return cls(tuples, **given, **labels.labels)
 
     def __len__(self) -> int:
         return len(self.tuples)
