@@ -1,229 +1,376 @@
-"""A local search for the linear reward on which a planner loses most.
+"""The search for the linear reward on which a planner loses most.
 
 A planner whose action values are off by e loses most when the true values are nearly -e: it then
 sees a tie, and breaks it the wrong way. Such rewards form a thin set, which random weights miss.
-So a candidate states the *optimal action values* of one step, the tie, and plain rewards for the
-others. The search locates the planner's tie for many extreme rewards at the next step, in the order
-that `TieForecast` suggests. It then improves the best few by random moves, in a race.
+The planner is only a function, so e is measured from its choices. There are three stages.
+
+1. For each step h, learn e_h as a linear function of the values at step h + 1.
+2. Maximise the gap by a linear program in that model, and steer the planner to its solution.
+3. Climb from the best rewards by random moves, which assume nothing of the planner.
+
+The model only proposes rewards. Every gap is that of a real plan.
 """
 
+import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from functools import reduce
 from heapq import nlargest
 from operator import attrgetter
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from linmdp_envs.arrays import Floats
-from linmdp_envs.exact.anchors import Anchors
-from linmdp_envs.exact.tie_forecast import TieForecast, tie_forecasts
-from linmdp_envs.models.mdp import LinearMDP
-from linmdp_envs.policies import PolicyLike, members, tabulate
+from linmdp_envs.exact.reward_trials import Trial, Trials
+from linmdp_envs.exact.routes import best_route
+from linmdp_envs.exact.span import ROUNDING
 
-#: Maps a reward, given both as (H, d) weights and as an (H, S, A) table, to a policy.
-Planner = Callable[[Floats, Floats], PolicyLike]
+#: The share of the plans for stage 1, and of those in stage 3 that go to the panel's rewards.
+_SHARE_OF_PROBES, _SHARE_OF_PANEL = 0.5, 0.5
+#: Rprop locates a tie to about this relative error in so many plans, and to its square in twice.
+_TIE_ERROR, _PLANS_PER_TIE = 0.1, 10
+#: Each step has one candidate for so many plans, and renews up to this many after a probe.
+_PLANS_PER_CANDIDATE, _RENEWED = 40, 16
+#: The most coordinates that a new candidate has high. A state's value is its best action's.
+_MOST_HIGH = 0.5
+#: The prior deviation of the intercept, relative to that of the slopes.
+_INTERCEPT = 0.3
+#: The width of the upper confidence bound on a candidate's gap.
+_DEVIATIONS = 2.0
+#: The planner is left this share of its errors to see, which breaks its ties the wrong way.
+_MARGIN = 0.05
+#: Beyond this S * A * d, the linear programs would take longer than all the rest.
+_LARGEST_PROGRAM, _MOST_CUTS = 2e5, 3
+#: Distributions of states that are this close in L1 norm count as one.
+_ALIKE = 0.01
+#: The rewards in a race, and the powers of ten between which a move's relative size lies.
+_CLIMBERS, _MOVE_SIZES = 4, (-2.5, 0.5)
+#: Above the linear program's tolerance, and too small to change a gap.
+_NUDGE = 1e-4
 
-#: The race: how many candidates each round keeps, and its share of the plans.
-_ROUNDS = ((12, 0.2), (4, 0.15), (2, 0.1), (1, 0.1))
-_SHARE_OF_STARTS, _SHARE_OF_PROBES = 0.05, 0.4
-_MOST_CANDIDATES = 512
-_PLANS_TO_BALANCE = 10
-_NO_TIE = -1
 _GAP = attrgetter("gap")
+_Entrant = TypeVar("_Entrant")
 
 
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """One reward, and what the planner made of it."""
+def search(trials: Trials, panel: Iterable[Floats], plans: int, rng: np.random.Generator) -> None:
+    """Try the `panel` of weights, and then about so many `plans`. `trials` keeps the best."""
+    by_length: dict[int, Trial] = {}
+    for trial in map(trials.as_given, panel):
+        length = len(trial.chances)
+        by_length[length] = max(by_length.get(length, trial), trial, key=_GAP)
+    if not plans:
+        return
+    probes_end, end = (trials.plans + share * plans for share in (_SHARE_OF_PROBES, 1))
+    # A step's first two probes take the plans of three ties. Long models leave some steps out.
+    affordable = math.ceil(_SHARE_OF_PROBES * plans / (3 * _PLANS_PER_TIE))
+    steps = rng.permutation(trials.mdp.horizon - 1)[:affordable].tolist()
+    ties = [_Tie(trials, h, plans // _PLANS_PER_CANDIDATE + 1, rng) for h in steps]
+    while ties and trials.plans < probes_end:
+        max(ties, key=attrgetter("promise")).probe()
+
+    ties.sort(key=lambda tie: -max(map(_GAP, tie.starts), default=0))
+    _successive_halving(ties, lambda tie, _: tie.exploit() if trials.plans < end else 0.0)
+
+    # The panel's rewards start far behind, so they first have a race of their own.
+    leaders = nlargest(_CLIMBERS, by_length.values(), _GAP)
+    plain = [_Climber(trials, trials(x.reward), None, rng) for x in leaders]
+    _race(plain, _SHARE_OF_PANEL * (end - trials.plans))
+    tied = [_Climber(trials, tie.best, tie, rng) for tie in ties if tie.best]
+    _race(nlargest(_CLIMBERS, plain + tied, attrgetter("best.gap")), end - trials.plans)
+
+
+def _race(climbers: list["_Climber"], plans: float) -> None:
+    per_round = plans / len(climbers).bit_length()
+    _successive_halving(climbers, lambda climber, count: climber.climb(int(per_round / count)))
+
+
+def _successive_halving(entrants: list[_Entrant], run: Callable[[_Entrant, int], float]) -> None:
+    """Run each entrant, which is told how many there are. Keep the better half, and repeat."""
+    while entrants:
+        scores = np.array([run(entrant, len(entrants)) for entrant in entrants])
+        entrants = [entrants[i] for i in np.argsort(-scores)[: len(entrants) // 2]]
+
+
+class _Rprop:
+    """A step size for each coordinate, with the factors of Riedmiller and Braun (1993)."""
+
+    def __init__(self, sizes: Floats | float) -> None:
+        self._sizes, self._slope = sizes, np.zeros(())
+
+    def step(self, slope: Floats) -> Floats:
+        turn, self._slope = slope * self._slope, slope
+        self._sizes = self._sizes * np.where(turn < 0, 0.5, 1 + 0.2 * (turn > 0))
+        return self._sizes * slope
+
+
+class _Start(NamedTuple):
+    """A reward at two steps, and the gap that the model expects of it."""
 
     gap: float
-    #: (H, d): the reward.
-    weights: Floats
-    #: (H, d): Q* for step `tie` and the reward for the others, at the anchors.
-    parameters: Floats
-    tie: int
-    #: (H, S, A): the planner's chance of each action.
-    planned: Floats
+    #: (d,): the planner's action values at step h, and the reward at step h + 1.
+    believed: Floats
+    following: Floats
 
 
-class RewardSearch:
-    """`best` is the worst reward so far."""
+class _Tie:
+    """The planner's error at step h, as a Bayesian linear regression on the next values.
 
-    def __init__(self, mdp: LinearMDP, planner: Planner, seed: int) -> None:
-        from linmdp_envs.exact import search_kernels  # Numba is slow to load.
+    A planner that fits a model errs by such a function, and the intercept stands for a bonus.
+    Functions of a step are given by their coordinates at its anchors.
+    """
 
-        self._mdp, self._planner, self._kernels = mdp, planner, search_kernels
-        law, pairs = mdp.dynamics, mdp.n_states * mdp.n_actions
-        left, targets, chances = (
-            _plain(x).reshape(len(x), pairs, x.shape[-1])
-            for x in (law.left, law.targets, law.chances)
-        )
-        self._law = search_kernels.Law(left, _plain(law.right), targets, chances)
-        self._rng = np.random.default_rng(seed)
-        self._anchors = Anchors(mdp)
-        self._pool: list[Trial] = []
-        self._forecasts: list[TieForecast] = []
-        self.plans = 0
+    def __init__(self, trials: Trials, h: int, size: int, rng: np.random.Generator) -> None:
+        self.h, self._trials, self._rng = h, trials, rng
+        self._mdp = mdp = trials.mdp
+        self._anchors = trials.anchors
+        arrivals = mdp.dynamics.push(h, np.ones(mdp.shape[1:])).clip(min=0)
+        self._arrivals = arrivals / arrivals.sum()
+        # The posterior has the mean `_directions.T @ _misses`, and the covariance
+        # I - `_directions.T @ _directions`. Each probe adds a row to both.
+        self._directions, self._misses = np.zeros((0, mdp.n_states + 1)), np.zeros((0, mdp.dim))
+        #: Distributions of the state at step h that some policy has.
+        self._visits = np.zeros((0, mdp.n_states))
+        #: For each state at step h - 1, the largest chance that one of those policies has.
+        self._reach = np.zeros(mdp.n_states)
+        for sign in (1, -1):  # Any two opposite rewards give routes that differ.
+            self._route(sign * np.linspace(-1, 1, mdp.dim))
+        # An error is nearly linear in the following reward, and so the candidates are corners.
+        high = rng.random((size, mdp.dim)) < _MOST_HIGH * rng.random((size, 1))
+        self._corners = np.where(high, 1.0, -1.0)
+        self._inputs, self._sizes = self._described(self._corners)
+        self._hopes = np.linalg.norm(self._inputs, axis=1) / self._sizes
+        self._probed: set[bytes] = set()
+        #: An optimistic guess at the gap of the next probe.
+        self.promise = math.inf
+        self.starts: list[_Start] = []
+        self.best: Trial | None = None
 
-    @property
-    def best(self) -> Trial:
-        return max(self._pool, key=_GAP)
+    def probe(self) -> None:
+        """Measure the error for the candidate whose gap has the largest upper confidence bound."""
+        index, rng = self._hopes.argmax(), self._rng
+        corner = self._corners[index].copy()
+        self._probed.add(self._inputs[index].tobytes())
+        error = self._measure(corner, _PLANS_PER_TIE * (1 if self.starts else 2))
+        spread = self._route(error)[0] + self._route(-error)[0]
+        self.starts.append(_Start(spread / self._sizes[index], np.zeros_like(corner), corner))
+        # Its neighbours replace the least promising.
+        flipped = rng.permutation(len(corner))[: min(_RENEWED, len(self._corners) // 2)]
+        renewed = np.argsort(self._hopes)[: len(flipped)]
+        self._corners[renewed] = corner
+        self._corners[renewed, flipped] *= -1
+        self._inputs[renewed], self._sizes[renewed] = self._described(self._corners[renewed])
 
-    def begin(self, rewards: Iterable[Floats]) -> None:
-        """Try the given weights as they are, and keep the worst few to climb from."""
-        for weights in rewards:
-            table = self._mdp.reward_table(weights)
-            parameters = np.array([self._anchors.fit(h, x) for h, x in enumerate(table)])
-            trial = self._judge(weights, table, parameters, _NO_TIE, len(table))
-            self._keep(trial)
+        known = self._inputs @ self._directions.T
+        variances = (self._inputs**2).sum(axis=1) - (known**2).sum(axis=1)
+        # The prior's scale is that of the misses, among the probes that were of something new.
+        novelty = (self._directions**2).sum(axis=1) + ROUNDING
+        scale = np.average(self._spreads(self._misses) ** 2, weights=novelty)
+        unknown = _DEVIATIONS * np.sqrt(variances.clip(min=0) * scale)
+        is_new = [x.tobytes() not in self._probed for x in self._inputs]
+        self._hopes = (self._spreads(known @ self._misses) + unknown) / self._sizes * is_new
+        # Errors can hide in few directions, so a step that was seldom probed gets a bonus.
+        probes = len(self.starts)
+        self.promise = self._hopes.max() * (1 + probes**-0.5) if probes > 1 else math.inf
 
-    def climb(self, plans: int) -> None:
-        """Spend about so many plans on random starts, probes for ties, and a race of the best."""
-        end = self.plans + _SHARE_OF_STARTS * plans
-        while self.plans < end:
-            self._keep(self._fresh())
-        end += _SHARE_OF_PROBES * plans
-        self._probe_until(end, min(_MOST_CANDIDATES, plans // 8 + 1))
-        for kept, share in _ROUNDS:
-            self._pool = nlargest(kept, self._pool, key=_GAP)
-            for index in range(len(self._pool)):
-                end += share * plans / len(self._pool)
-                while self.plans < end:
-                    trial = self._pool[index]
-                    self._pool[index] = max(self._neighbour(trial), trial, key=_GAP)
+    def exploit(self) -> float:
+        """Improve the best start by a linear program, and try the result. Returns the best gap."""
+        if self.starts:
+            self.starts.sort(key=_GAP)
+            start = self.starts.pop()
+            solved = self._solved(start, self._measure(start.following, 2 * _PLANS_PER_TIE))
+            trial = self._steered(solved, self._measure(solved.following, 2 * _PLANS_PER_TIE))
+            if not self.best or trial.gap > self.best.gap:
+                self.best = trial
+                self.starts += [solved] if solved.gap > start.gap else []
+        return self.best.gap if self.best else 0.0
 
-    def _keep(self, trial: Trial) -> None:
-        """Keep only the two best of each tie, since a step's best rewards are much alike."""
-        alike = [x for x in self._pool if x.tie == trial.tie]
-        others = [x for x in self._pool if x.tie != trial.tie]
-        self._pool = nlargest(_ROUNDS[0][0], others + nlargest(2, [*alike, trial], _GAP), _GAP)
+    def expected(self, following: Floats) -> Floats:
+        """(d,): what the planner expects of the `following` reward, by the model."""
+        truth, inputs = self._ahead(following)
+        return truth + self._directions @ inputs @ self._misses
 
-    def _probe_until(self, end: float, n_candidates: int) -> None:
-        """Find the planner's tie for the most promising candidate, learn from it, and repeat."""
-        mdp = self._mdp
-        self._forecasts = forecasts = tie_forecasts(mdp, self._anchors, n_candidates, self._rng)
-        while forecasts and self.plans < end:
-            forecast = max(forecasts, key=attrgetter("promise"))
-            h, parameters = forecast.step, np.zeros((mdp.horizon, mdp.dim))
-            parameters[h : h + 2] = forecast.candidate()
-            best, last = self._balanced(self._try(parameters, h), 0.4 * self.best.gap)
-            parameters = last.parameters.copy()
-            forecast.learn(parameters[h] / np.abs(parameters[h + 1]).max())
-            # Just short of the tie, the planner still prefers the actions that it overrates.
-            for share in (0.85, 0.65):
-                parameters[h] = share * last.parameters[h]
-                best = max(best, self._try(parameters, h), key=_GAP)
-            self._keep(best)
+    def _ahead(self, following: Floats) -> tuple[Floats, Floats]:
+        """The true expectation (d,) of the `following` reward, and the regression's inputs."""
+        table = self._anchors.tables(self.h + 1, following)
+        values = self._maximum(self.h + 1, table)
+        truth = self._anchors.fit(self.h, self._mdp.dynamics.expect(self.h, values))
+        return truth, self._inputs_of(values, np.ptp(table) / 2)
 
-    def _fresh(self) -> Trial:
-        """Extreme weights at one step, after a tie or with none."""
-        parameters = np.zeros((self._mdp.horizon, self._mdp.dim))
-        paid = int(self._rng.integers(len(parameters)))
-        parameters[paid] = self._rng.choice([-1.0, 1.0], self._mdp.dim)
-        tie = int(self._rng.integers(_NO_TIE, paid))
-        return self._balanced(self._try(parameters, tie), self.best.gap / 2)[0]
+    def _inputs_of(self, values: Floats, size: float) -> Floats:
+        """(..., S + 1): values, with each state weighted by how often it is entered, and a size."""
+        centred = (values - (values @ self._arrivals)[..., None]) * np.sqrt(self._arrivals)
+        return np.append(centred, np.full_like(centred[..., :1], _INTERCEPT * size), axis=-1)
 
-    def _neighbour(self, trial: Trial) -> Trial:
-        """One random move. Their chances and sizes were tuned on the suite's instances from 100."""
-        rng, parameters, tie = self._rng, trial.parameters.copy(), trial.tie
-        tied, later = parameters[max(tie, 0) : tie + 1], parameters[tie + 1 :]
-        paying = np.flatnonzero(later.any(axis=1))
-        if not len(paying) or rng.random() < 0.05:
-            paying = np.arange(len(later))
-        step = later[paying[rng.integers(len(paying))]]
-        top = np.abs(later).max() or 1.0
-        low, high = (step.min(), step.max()) if step.min() < step.max() else (-top, top)
-        size, move = 10 ** rng.uniform(-1.5, 0), rng.random()
-        some = rng.integers(len(step), size=rng.geometric(min(0.6, 4 / len(step))))
-        if move < 0.06:  # Flip some rewards between the extremes.
-            step[some] = np.where(step[some] > (low + high) / 2, low, high)
-            return self._balanced(self._follow(trial, parameters), trial.gap / 3)[0]
-        if move < 0.25 and len(tied):  # Come nearer to indifference.
-            tied += size * trial.gap * self._towards_indifference(trial)
-        elif move < 0.5 and len(tied):  # Shake the tie, or a step that steers towards it.
-            h = tie if rng.random() < 0.8 else rng.integers(tie + 1)
-            parameters[h, some] += size * trial.gap * rng.standard_normal(len(some)) / 2
-            tied *= np.exp(0.2 * size * rng.standard_normal())
-        elif move < 0.55 and len(paying) > 1:  # Drop or rescale a step.
-            step *= rng.choice([0, 0.5, 2])
-        else:
-            if move < 0.65:  # Trim the extremes, which set the reward's size.
-                cuts = size * (high - low) / 2 * rng.integers(2, size=2)
-                step[:] = step.clip(low + cuts[0], high - cuts[1])
-            else:  # Nudge some rewards.
-                step[some] += size * (high - low) * rng.standard_normal(len(some))
-                step[:] = step.clip(low, high)
-            tied *= 1 + 0.2 * size * rng.random()
-        return self._follow(trial, parameters)
+    def _described(self, corners: Floats) -> tuple[Floats, Floats]:
+        """Their inputs, and their sizes together with the rewards that would cause the ties."""
+        tables = self._anchors.tables(self.h + 1, corners)
+        values = self._maximum(self.h + 1, tables)
+        own = np.ptp(tables, axis=(1, 2))
+        ahead = np.ptp(self._mdp.dynamics.expect(self.h, values.T), axis=(0, 1))
+        # A constant reward makes no gap.
+        return self._inputs_of(values, 1), np.where(own > ROUNDING, (own + ahead) / 2, np.inf)
 
-    def _follow(self, trial: Trial, parameters: Floats) -> Trial:
-        """Try changed parameters, after moving the tie as the next step's change should move it."""
-        if (h := trial.tie) != _NO_TIE:
-            parameters[h] += self._forecasts[h].shift(trial.parameters[h + 1], parameters[h + 1])
-        return self._try(parameters, h)
+    def _measure(self, following: Floats, plans: int) -> Floats:
+        """(d,): the planner's error, found by charging for its choices until it is indifferent."""
+        h, mdp, (truth, inputs) = self.h, self._mdp, self._ahead(following)
+        known = self._directions @ inputs
+        unexplained, forecast = inputs - known @ self._directions, known @ self._misses
+        variance = (inputs @ unexplained).clip(min=0) + _TIE_ERROR**4 * inputs @ inputs + ROUNDING
+        # The first steps are twice as large as each coordinate's miss is expected to be.
+        squares = np.mean((2 * self._misses) ** 2, axis=0) if self._misses.any() else np.ones(1)
+        rprop = _Rprop(np.sqrt(variance * (squares + _TIE_ERROR * squares.mean())))
+        reward, steps = np.zeros((mdp.horizon, mdp.dim)), slice(max(h - 1, 0), h + 1)
+        reward[h + 1], error = following, forecast
+        uniform = np.exp(self._trials.barred[steps])
+        uniform /= uniform.sum(axis=2, keepdims=True)
+        for _ in range(plans):
+            reward[h] = -truth - error
+            *earlier, preferred = self._trials.choices(reward, slice(h, h + 2), steps) - uniform
+            slopes = [self._anchors.fit(h, preferred)]
+            # An error that all of a state's actions share shows only in the step before.
+            for choices in earlier:
+                flow = mdp.dynamics.push(h - 1, self._reach[:, None] * choices) / self._reach.max()
+                slopes.append(self._anchors.fit_states(h, flow))
+            step = rprop.step(np.array(slopes)).sum(axis=0)
+            last, error = error, (error + step).clip(-2, 2)  # Values lie between -1 and 1.
+        error = (last + error) / 2
+        scale = math.sqrt(variance * (1 + _TIE_ERROR**2))
+        self._directions = np.vstack([self._directions, unexplained / scale])
+        self._misses = np.vstack([self._misses, (error - forecast) / scale])
+        return error
 
-    def _balanced(self, trial: Trial, size: float) -> tuple[Trial, Trial]:
-        """The best and the last trial on the way to indifference at the tie.
+    def _solved(self, start: _Start, error: Floats) -> _Start:
+        """The worst reward for the policy that the planner has at `start`, by the model.
 
-        This is subgradient descent, whose steps shrink when they turn back.
+        The variables are the believed action values, the following reward and the two steps' sizes.
+        Constraints keep that policy's actions the best. Those on its route are cutting planes.
         """
-        best, previous = trial, np.zeros(self._mdp.dim)
-        for _ in range(_PLANS_TO_BALANCE if trial.tie != _NO_TIE else 0):
-            slope = self._towards_indifference(trial)
-            if lengths := np.linalg.norm(slope) * np.linalg.norm(previous):
-                size *= 0.8 * 1.7 ** float(slope @ previous / lengths)
-            parameters, previous = trial.parameters.copy(), slope
-            parameters[trial.tie] += size * slope
-            trial = self._try(parameters, trial.tie)
-            best = max(best, trial, key=_GAP)
-        return best, trial
+        from scipy.optimize import linprog
 
-    def _towards_indifference(self, trial: Trial) -> Floats:
-        """(d,): weights that charge for the actions that the planner takes at the tie."""
-        return self._anchors.fit(trial.tie, 1 / self._mdp.n_actions - trial.planned[trial.tie])
+        h, mdp, dim, states = self.h, self._mdp, self._mdp.dim, np.arange(self._mdp.n_states)
+        if dim * mdp.n_states * mdp.n_actions > _LARGEST_PROGRAM:
+            return start
+        variables = np.eye(2 * dim + 2)
+        believed, following, sizes = variables[:dim], variables[dim:-2], variables[-2:]
+        at_most_zero, values = [], []
+        # Ties go to the action that the planner overrates, and at the following step to any.
+        noise = _NUDGE**2 * self._rng.standard_normal(dim)
+        shown = start.believed + _MARGIN * error, start.following + noise
+        for k, (now, variable) in enumerate(zip(shown, (believed, following), strict=True), h):
+            barred = self._trials.barred[k]
+            q = np.moveaxis(self._anchors.tables(k, variable.T), 0, -1)
+            values.append(q[states, (self._anchors.tables(k, now) + barred).argmax(axis=1)])
+            at_most_zero.append((q - values[-1][:, None])[barred == 0])
 
-    def _try(self, parameters: Floats, tie: int) -> Trial:
-        """Judge the reward that has these parameters, once it is centred and scaled."""
-        anchors, steps = self._anchors, _steps_in_use(parameters)
-        coordinates, table = parameters.copy(), np.zeros(self._mdp.shape)
-        total = self._kernels.unfold(
-            self._law,
-            anchors.to_table,
-            anchors.from_table,
-            anchors.constant,
-            tie,
-            steps,
-            coordinates,
-            table.reshape(len(table), -1),
+        inputs, known = self._inputs_of(values[1].T, 0), self._ahead(start.following)[1]
+        inputs[-1] = self._inputs_of(np.zeros(len(states)), 1)
+        # Broyden's update makes the model agree with the `error` that was just measured.
+        missed = error - self._directions @ known @ self._misses
+        errors = inputs @ self._directions.T @ self._misses
+        errors += np.outer(inputs @ known / (known @ known + ROUNDING), missed)
+        truth = self._anchors.fit(h, np.moveaxis(mdp.dynamics.expect(h, values[1]), -1, 0))
+        true_q = believed.T - errors
+        for k, reward, size in zip((h, h + 1), (true_q - truth, following.T), sizes, strict=True):
+            basis = self._anchors.tables(k, np.eye(dim)).reshape(dim, -1)
+            # A pair inside the anchors' hull needs no bound of its own.
+            paid = np.hstack([reward, reward @ basis[:, np.abs(basis).sum(axis=0) > 1 + ROUNDING]])
+            at_most_zero += [paid.T - size, -paid.T - size]
+
+        planned, best = (self._route(x)[1] for x in (shown[0], start.believed - error))
+        gaps = np.tensordot(self._anchors.tables(h, true_q), best - planned)
+        for _ in range(_MOST_CUTS):
+            routes = (self._visits - planned.sum(axis=1)) @ values[0]
+            rows = np.vstack([sizes.sum(axis=0), routes, *at_most_zero])
+            limits = np.eye(1, len(rows))[0]
+            program = linprog(-gaps, rows, limits, bounds=(None, None), options={"presolve": False})
+            if program.x is None or program.x[-1] < ROUNDING:
+                return start
+            x = program.x / program.x[-1]  # The following reward gets a size of 1, as corners have.
+            if self._route(x[:dim])[0] <= planned.sum(axis=1) @ values[0] @ x + _NUDGE:
+                break
+        # Going a little further crosses the constraints that bind, into the next policy.
+        further = x[dim:-2] + _NUDGE * (x[dim:-2] - start.following)
+        return _Start(float(gaps @ x / (x[-2] + 1)), x[:dim], further)
+
+    def _steered(self, start: _Start, error: Floats) -> Trial:
+        """The best trial on the way to making the planner follow the model's policy.
+
+        This is subgradient ascent on the gap, with an exact penalty for any other policy.
+        """
+        h, mdp = self.h, self._mdp
+        reward, steps = np.zeros((mdp.horizon, mdp.dim)), slice(0, h + 1)
+        reward[h] = start.believed - self._ahead(start.following)[0] - (1 - _MARGIN) * error
+        reward[h + 1] = start.following
+        planned, best = (
+            self._occupancy(self._rules(start.believed + share * error)[1])
+            for share in (_MARGIN, -1)
         )
-        weights = anchors.weights(coordinates)
-        if total <= 1e-9 * np.abs(parameters).max():
-            return self._judge(0 * weights, 0 * table, parameters, tie, steps)
-        return self._judge(weights / total, table / total, parameters / total, tie, steps)
+        aim, rprop = planned + _MARGIN * (best - planned), _Rprop(_MARGIN * start.gap)
+        worst = trial = self._trials(reward)
+        for _ in range(2 * _PLANS_PER_TIE):
+            if len(trial.chances) <= h:
+                break
+            slope = self._anchors.fit(steps, aim - self._occupancy(trial.chances[steps]))
+            reward = trial.reward.copy()
+            reward[steps] += rprop.step(slope / (np.abs(slope).max() + ROUNDING))
+            worst = max(worst, trial := self._trials(reward), key=_GAP)
+        return worst
 
-    def _judge(
-        self, weights: Floats, table: Floats, parameters: Floats, tie: int, steps: int
-    ) -> Trial:
-        mdp, gap, planned = self._mdp, 0.0, np.zeros(table.shape)
-        self.plans += 1
-        for share, member in members(self._planner(weights.copy(), table.copy())):
-            chances = tabulate(member, table.shape)
-            paid, taken = (_plain(x).reshape(len(x), -1) for x in (table, chances))
-            gap += share * float(mdp.initial @ self._kernels.losses(self._law, paid, taken, steps))
-            planned += share * chances
-        return Trial(max(gap, 0.0), weights, parameters, tie, planned)
+    def _route(self, q: Floats) -> tuple[float, Floats]:
+        """The most of `q` that a policy can expect at step h, and its occupancy (S, A) there."""
+        value, rules = self._rules(q)
+        *earlier, mass = self._occupancy(rules)
+        if earlier:
+            self._reach = np.maximum(self._reach, earlier[-1].sum(axis=1))
+        if np.abs(self._visits - mass.sum(axis=1)).sum(axis=1).min(initial=1) > _ALIKE:
+            self._visits = np.vstack([self._visits, mass.sum(axis=1)])
+        return value, mass
+
+    def _rules(self, q: Floats) -> tuple[float, Floats]:
+        table = self._anchors.tables(self.h, q)
+        value, route = best_route(self._mdp, self.h, table, self._trials.barred)
+        return value, np.eye(self._mdp.n_actions)[route.actions]
+
+    def _occupancy(self, chances: Floats) -> Floats:
+        mass = chances * self._mdp.initial[:, None]
+        for h in range(1, len(chances)):
+            mass[h] = chances[h] * self._mdp.dynamics.push(h - 1, mass[h - 1])[:, None]
+        return mass
+
+    def _spreads(self, errors: Floats) -> Floats:
+        """(n,): the most of each error that a known route can expect, less the least."""
+        tables = self._anchors.tables(self.h, errors)
+        most, least = (self._maximum(self.h, x) @ self._visits.T for x in (tables, -tables))
+        return np.asarray(most.max(axis=1) + least.max(axis=1))
+
+    def _maximum(self, h: int, tables: Floats) -> Floats:
+        # Far quicker than reducing along a short last axis.
+        return np.asarray(reduce(np.maximum, np.moveaxis(tables + self._trials.barred[h], -1, 0)))
 
 
-def _plain(array: NDArray[Any]) -> NDArray[Any]:
-    """A contiguous, read-only view, so that the kernels are compiled for one kind of array."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
+class _Climber:
+    """A (1+1) evolution strategy from one trial. A `tie` is kept as the next reward changes."""
 
+    def __init__(
+        self, trials: Trials, start: Trial, tie: _Tie | None, rng: np.random.Generator
+    ) -> None:
+        self.best, self._trials, self._tie, self._rng = start, trials, tie, rng
 
-def _steps_in_use(weights: Floats) -> int:
-    """The number of steps up to the last whose weights are not all 0."""
-    used = weights.nonzero()[0]
-    return int(used[-1]) + 1 if len(used) else 0
+    def climb(self, plans: int) -> float:
+        for _ in range(plans):
+            self.best = max(self._trials(self._moved()), self.best, key=_GAP)
+        return self.best.gap
+
+    def _moved(self) -> Floats:
+        """The reward with Gaussian noise on some coordinates of one step, often the last."""
+        rng, tie, (gap, before, chances) = self._rng, self._tie, self.best
+        last, dim, reward = len(chances) - 1, before.shape[1], before.copy()
+        h = (last, tie.h if tie else last, int(rng.integers(last + 1)))[rng.integers(3)]
+        top, some = np.abs(reward[h]).max(), rng.permutation(dim)[: round(dim ** rng.random())]
+        size = max(top, gap) * 10 ** rng.uniform(*_MOVE_SIZES)
+        reward[h, some] += size * rng.standard_normal(len(some))
+        if top > gap:  # Growth here would shrink all the rest, when the reward is scaled.
+            reward[h] = reward[h].clip(-top, top)
+        if tie and h == tie.h + 1:
+            reward[tie.h] -= tie.expected(reward[h]) - tie.expected(before[h])
+        return reward

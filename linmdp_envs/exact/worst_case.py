@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import math
-import time
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from linmdp_envs import checks
-from linmdp_envs.arrays import Floats
+from linmdp_envs.arrays import Bools, Floats
+from linmdp_envs.available import AvailableLike, among, as_available
 from linmdp_envs.exact.integration import (
     DEFAULT_RTOL,
     Estimate,
@@ -23,18 +21,18 @@ from linmdp_envs.exact.integration import (
 )
 from linmdp_envs.exact.panel import reward_panel
 from linmdp_envs.exact.planning import evaluate, reward_table, solve
-from linmdp_envs.exact.reward_search import Planner, RewardSearch
-from linmdp_envs.features import OneHotFeatures
 from linmdp_envs.models.continuous import ContinuousMDP
 from linmdp_envs.models.mdp import LinearMDP, checked_model
 from linmdp_envs.models.nodes import LinearFunction, Nodes, PairFunction, RewardLike
-from linmdp_envs.policies import PolicyLike
+from linmdp_envs.policies import Mixture, PolicyLike, members, tabulate
+
+if TYPE_CHECKING:
+    from linmdp_envs.exact.reward_trials import Planner
 
 Plan = Callable[[Any], PolicyLike]
 
-_FEWEST_PLANS, _MOST_PLANS = 100, 7000
+_FEWEST_PLANS, _MOST_PLANS = 100, 3600
 _LONGEST_WHOLE_PANEL = 1000
-_MOST_SECONDS = 60.0
 _SEARCH_NODES = 256
 #: A gap below this share of the reward's size is known only to `rtol` of that share.
 _LEAST_GAP = 0.01
@@ -57,30 +55,31 @@ def worst_reward(
     plans: int | None = None,
     seed: int = 0,
     rtol: float = DEFAULT_RTOL,
+    available: AvailableLike | None = None,
 ) -> WorstReward:
     """Search the linear rewards whose steps' largest absolute values add up to at most 1.
 
     The search tries `reward_panel`, and then calls `plan` about `plans` more times: by default
-    7,000, or fewer on a large model. `plan` is given each reward as an (H, S, A) table, or on a
+    3,600, or fewer on a large model. `plan` is given each reward as an (H, S, A) table, or on a
     continuous model as a function (h, observations) -> (n, A). There, the gap's numerical error
-    is at most `rtol` of it.
+    is at most `rtol` of it. The plans and the best policy alike keep to the `available` actions.
     """
     _check_plan(plan)
+    allowed = _allowed(mdp, available)
     # The planner never gets weights, which it would misread if its features are not the model's.
     if not isinstance(mdp, ContinuousMDP):
-        search = _search(checked_model(mdp), lambda _, table: plan(table), mdp, plans, seed)
-        return WorstReward(Estimate(search.best.gap), search.best.weights, search.plans)
+        return _search(checked_model(mdp), lambda _, table: plan(table), mdp, plans, seed, allowed)
 
     nodes, features = nodes_of(mdp, size_for(mdp, _SEARCH_NODES)), mdp.feature_map
 
     def planner(weights: Floats, _: Floats) -> PolicyLike:
         return nodes.policy(plan(LinearFunction(features, weights)))
 
-    search = _search(nodes.finite, planner, mdp, plans, seed)
+    found = _search(nodes.finite, planner, mdp, plans, seed)
     # The search has fitted its few nodes, so its reward is scaled and judged again on others.
-    total = np.abs(fine_model(mdp).reward_table(search.best.weights)).max(axis=(1, 2)).sum()
-    weights = search.best.weights / max(total, 1.0)
-    return WorstReward(_largest_gap(mdp, plan, [weights], rtol), weights, search.plans + 1)
+    total = np.abs(fine_model(mdp).reward_table(found.weights)).max(axis=(1, 2)).sum()
+    weights = found.weights / max(total, 1.0)
+    return WorstReward(_largest_gap(mdp, plan, [weights], rtol), weights, found.plans + 1)
 
 
 def worst_gap(
@@ -91,23 +90,31 @@ def worst_gap(
     plans: int | None = None,
     seed: int = 0,
     rtol: float = DEFAULT_RTOL,
+    available: AvailableLike | None = None,
 ) -> Estimate:
     """The gap of `worst_reward`; or, given a `panel`, the largest over those rewards alone."""
     if panel is None:
-        return worst_reward(mdp, plan, plans=plans, seed=seed, rtol=rtol).gap
+        return worst_reward(mdp, plan, plans=plans, seed=seed, rtol=rtol, available=available).gap
     if plans is not None:
         raise ValueError("a panel is tried with no search, so pass panel or plans, not both")
     if not isinstance(panel, Mapping) or not panel:
         raise ValueError(f"panel must map names to rewards, and have at least one; got {panel!r}")
     _check_plan(plan)
+    allowed = _allowed(mdp, available)
     if isinstance(mdp, ContinuousMDP):
         return _largest_gap(mdp, plan, panel.values(), rtol)
     tables = (reward_table(checked_model(mdp), reward) for reward in panel.values())
-    return Estimate(max(0.0, *(_gap(mdp, plan(x.copy()), x) for x in tables)))
+    return Estimate(max(0.0, *(_gap(mdp, plan(x.copy()), x, allowed) for x in tables)))
 
 
-def _gap(mdp: LinearMDP, policy: PolicyLike, rewards: Floats) -> float:
-    return solve(mdp, rewards).value - evaluate(mdp, policy, rewards)
+def _gap(
+    mdp: LinearMDP, policy: PolicyLike, rewards: Floats, allowed: Bools | None = None
+) -> float:
+    if allowed is not None:
+        shares, policies = zip(*members(policy), strict=True)
+        allowed = np.broadcast_to(allowed, mdp.shape)
+        policy = Mixture([among(tabulate(x, mdp.shape), allowed) for x in policies], shares)
+    return solve(mdp, rewards, available=allowed).value - evaluate(mdp, policy, rewards)
 
 
 def _largest_gap(
@@ -156,22 +163,25 @@ def _search(
     mdp: LinearMDP | ContinuousMDP,
     plans: int | None,
     seed: int,
-) -> RewardSearch:
-    """A finished search on `finite`, which is `mdp` or stands in for it."""
+    allowed: Bools | None = None,
+) -> WorstReward:
+    """The search on `finite`, which is `mdp` or stands in for it."""
+    from linmdp_envs.exact.reward_search import search  # Numba is slow to load.
+    from linmdp_envs.exact.reward_trials import Trials
+
     length = _default_length(finite) if plans is None else checks.integer("plans", plans, 0)
-    seed, panel = checks.integer("seed", seed, 0), reward_panel(mdp)
-    seconds: list[float] = []
+    rng, panel = np.random.default_rng(checks.integer("seed", seed, 0)), reward_panel(mdp)
+    trials = Trials(finite, planner, allowed)
+    search(trials, (panel[name] for name in _sample(list(panel), length, rng)), length, rng)
+    return WorstReward(Estimate(trials.gap), trials.weights, trials.plans)
 
-    def timed(weights: Floats, table: Floats) -> PolicyLike:
-        start = time.process_time()
-        policy = planner(weights, table)
-        seconds.append(time.process_time() - start)
-        return policy
 
-    search = RewardSearch(finite, timed, seed)
-    search.begin(panel[name] for name in _sample(list(panel), length, seed))
-    search.climb(_affordable(length, float(np.median(seconds))) if plans is None else length)
-    return search
+def _allowed(mdp: LinearMDP | ContinuousMDP, available: AvailableLike | None) -> Bools | None:
+    if available is None:
+        return None
+    horizon, n_states, n_actions = checked_model(mdp).shape
+    given = as_available(available, horizon=horizon, n_actions=n_actions, n_states=n_states)
+    return given.table if given else None
 
 
 def _check_plan(plan: object) -> None:
@@ -184,28 +194,14 @@ def _check_plan(plan: object) -> None:
 def _default_length(mdp: LinearMDP) -> int:
     """About 2 s of work, reckoned from the sizes so that every machine runs the same search."""
     width = 10 + mdp.dynamics.left.shape[-1] + mdp.dynamics.targets.shape[-1]
-    width += 0 if isinstance(mdp.feature_map, OneHotFeatures) else mdp.dim
+    width += 0 if mdp.feature_map.one_hot else mdp.dim
     work = mdp.horizon * (1 + mdp.n_states * mdp.n_actions * width / 50_000)
-    return int(np.clip(15 * _MOST_PLANS / work, _FEWEST_PLANS, _MOST_PLANS))
+    return int(np.clip(1e5 / work, _FEWEST_PLANS, _MOST_PLANS))
 
 
-def _sample(names: list[str], length: int, seed: int) -> list[str]:
+def _sample(names: list[str], length: int, rng: np.random.Generator) -> list[str]:
     """All of a panel, unless it is very long. Its hardest rewards are then too slow to make."""
     if len(names) <= max(length, _LONGEST_WHOLE_PANEL):
         return names
     cheap = [name for name in names if not name.startswith("hardest")]
-    order = np.random.default_rng(seed).permutation(len(cheap))
-    return [cheap[index] for index in order[: max(length, _FEWEST_PLANS)]]
-
-
-def _affordable(length: int, seconds_per_plan: float) -> int:
-    if length * seconds_per_plan <= _MOST_SECONDS:
-        return length
-    # A power of two, so that small changes of speed seldom change the result.
-    shorter = int(2 ** math.floor(math.log2(_MOST_SECONDS / seconds_per_plan)))
-    warnings.warn(
-        f"a plan takes {seconds_per_plan:.2g} s, so the search for the worst reward was cut from "
-        f"{length} plans to {shorter}; pass plans= to choose its length",
-        stacklevel=4,
-    )
-    return shorter
+    return [cheap[index] for index in rng.permutation(len(cheap))[: max(length, _FEWEST_PLANS)]]

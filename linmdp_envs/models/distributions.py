@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Floats
+from linmdp_envs.signatures import signature
 
 #: Uniform numbers are kept this far from 0 and 1, where a quantile may be infinite.
 _MARGIN = 2.0**-53
@@ -67,7 +67,7 @@ def as_distribution(name: str, given: Any) -> Distribution:
 
 def takes_two_arguments(function: Any) -> bool:
     try:
-        inspect.signature(function).bind(None, None)
+        signature(function).bind(None, None)
     except (TypeError, ValueError):
         return False
     return True

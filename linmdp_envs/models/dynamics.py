@@ -117,7 +117,7 @@ class Dynamics(Immutable):
             x.reshape(len(x), self.n_states * self.n_actions, x.shape[-1])
             for x in (self.left, self.targets, self.chances)
         )
-        return left, self.right, targets, chances
+        return left, self.right, targets, chances  # type: ignore[return-value]
 
     @cached_property
     def _clean_rows(self) -> Floats:
