@@ -129,14 +129,11 @@ def _against_transitions(data: Transitions, chances: Floats, mdp: LinearMDP) -> 
 
 def _branches(h: int, data: Transitions, mdp: LinearMDP) -> Ints:
     """(N,): the latent class or the state to which the model sends most of each pair's mass."""
-    law = mdp.dynamics
-    left, right, targets, chances = (
-        x[h % len(x)] for x in (law.left, law.right, law.targets, law.chances)
-    )
+    left, right, targets, chances = (at_step(x, h) for x in mdp.dynamics.by_pair())
     classes = np.broadcast_to(-1 - np.arange(left.shape[-1]), left.shape)
-    heaviest = np.concatenate([left * right.sum(axis=1), chances], axis=2).argmax(axis=2)
-    options = np.concatenate([classes, targets], axis=2)
-    branches: Ints = options[data.state, data.action, heaviest[data.state, data.action]]
+    heaviest = np.hstack([left * right.sum(axis=1), chances]).argmax(axis=1)
+    pairs = data.state * mdp.n_actions + data.action
+    branches: Ints = np.hstack([classes, targets])[pairs, heaviest[pairs]]
     return branches
 
 
@@ -149,10 +146,7 @@ def _learnt(h: int, data: Transitions, groups: Ints, mdp: LinearMDP) -> Floats:
     from scipy.sparse import csr_array
     from scipy.special import gammaln
 
-    law = mdp.dynamics
-    left, right, targets, chances = (
-        x[h % len(x)] for x in (law.left, law.right, law.targets, law.chances)
-    )
+    left, right, targets, chances = (at_step(x, h) for x in mdp.dynamics.by_pair())
     _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     cells, counts = np.unique(group * mdp.n_states + data.next_state, return_counts=True)
     rows, arrivals = np.divmod(cells, mdp.n_states)
@@ -160,7 +154,7 @@ def _learnt(h: int, data: Transitions, groups: Ints, mdp: LinearMDP) -> Floats:
     shares = csr_array((1 / sizes[group], (group, pairs)), (len(sizes), n_pairs))
     sources = np.repeat(np.arange(n_pairs), targets.shape[-1])
     listed = csr_array((chances.ravel(), (sources, targets.ravel())), (n_pairs, mdp.n_states))
-    latent = shares @ left.reshape(n_pairs, left.shape[-1])
+    latent = shares @ left
     mean = np.einsum("nk,kn->n", latent[rows], right[:, arrivals])
     mean = np.maximum(mean + (shares @ listed)[rows, arrivals], _CANCELLED**2)
     return np.array(

@@ -129,18 +129,16 @@ def generate_dataset(
 
 
 def _check_not_bypassed(env: Env) -> None:
-    if names := transforming_wrappers(env):
+    names = ", ".join(transforming_wrappers(env) or suspect_wrappers(env))
+    bypassed = f"a log is drawn from the model, which would bypass the wrapper {names}"
+    if transforming_wrappers(env):
         raise ValueError(
-            f"a log is drawn from the model, which would bypass the wrapper {names[0]}; if that "
-            "changes no action, state, reward or ending, pass env.unwrapped"
+            f"{bypassed}; if that changes no action, state, reward or ending, pass env.unwrapped"
         )
     try:
         check_unchanged(env)
     except ValueError as error:
-        names = ", ".join(suspect_wrappers(env))
-        raise ValueError(
-            f"a log is drawn from the model, which would bypass the wrapper {names}: {error}"
-        ) from error
+        raise ValueError(f"{bypassed}: {error}") from error
 
 
 def _listed(name: str, values: Sequence[Any]) -> list[Any]:

@@ -12,12 +12,14 @@ from linmdp_envs.available import among, checked_masks
 from linmdp_envs.data.dataset import Dataset, stream
 from linmdp_envs.domain import Domain
 from linmdp_envs.environments.playing import Player
+from linmdp_envs.environments.wrappers import FeatureObservation
 from linmdp_envs.environments.wrapping import (
     Env,
     clock_of,
     modelled,
     time_limit,
     transforming_wrappers,
+    wrappers_of,
 )
 from linmdp_envs.features.observations import Codec
 from linmdp_envs.models.kernels import draw
@@ -65,7 +67,9 @@ def recorded(env: Env, behaviour: Any, episodes: int, seed: int, noise: float | 
     if noise is not None:
         name = f"{name}, noise {checks.number('noise', noise, 0, 1):g}"
     player = Player(env, horizon, random.randint(2**31), _state_reader(env))
+    space.seed(stream(seed, "action space").randint(2**31))  # Many a rule samples from it.
     parts, propensities, all_known = [], [], True
+    uniform = np.full(n_actions, 1 / n_actions)
     for _ in range(episodes):
         player.reset()
         ended = False
@@ -76,34 +80,29 @@ def recorded(env: Env, behaviour: Any, episodes: int, seed: int, noise: float | 
             chances, known = actor(player, allowed)
             chances = among(chances, allowed)
             if noise:
-                chances = (1 - noise) * chances + noise * among(_uniform(n_actions), allowed)
+                chances = (1 - noise) * chances + noise * among(uniform, allowed)
             action = draw(chances, random.random_sample())
             propensities.append(chances[action])
             all_known &= known
             _, ended = player.step(action)
         parts.append(player.episode())
+        expected = episodes * len(propensities) / len(parts) * (100 + 4 * parts[0].state[0].nbytes)
+        checks.fits_in_memory(f"a log of size {episodes}", expected)
     propensity = np.array(propensities) if all_known else None
     data = Transitions.concatenate(parts)
     return Dataset.collected(data, env, seed=seed, behaviour=name, propensity=propensity)
 
 
-def _uniform(n_actions: int) -> Floats:
-    return np.full(n_actions, 1 / n_actions)
-
-
 def _state_reader(env: Env) -> Callable[[Any], Any]:
     """From an observation to the state that `run` would hold of it."""
     core: Any = modelled(env)
-    codec = Codec(env.observation_space)
-    if core is None:
-        return codec.state
-    is_numbered = core.feature_map.n_states is not None
-    if env.observation_space == core.observation_space:
-        return (lambda pair: int(pair[1])) if is_numbered else codec.state
-    if transforming_wrappers(env):
-        return codec.state
-    # FeatureObservation is for the behaviour's eyes alone.
-    return lambda _: core.state if is_numbered else np.array(core.latest[2])
+    is_numbered = core and core.feature_map.n_states is not None
+    if is_numbered and env.observation_space == core.observation_space:
+        return lambda pair: int(pair[1])
+    is_featured = any(isinstance(layer, FeatureObservation) for layer in wrappers_of(env))
+    if is_featured and not transforming_wrappers(env):  # Those are for the behaviour's eyes alone.
+        return lambda _: core.state if is_numbered else np.array(core.latest[2])
+    return Codec(env.observation_space).state
 
 
 def _actor(given: Any, env: Env, horizon: int, random: np.random.RandomState) -> tuple[str, _Actor]:

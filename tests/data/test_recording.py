@@ -59,6 +59,11 @@ def test_a_rule_sees_observations_and_its_stated_chances_are_propensities(corrid
     assert log.action.mean() == pytest.approx(0.3, abs=0.04)
 
 
+def test_a_rule_that_samples_the_action_space_is_seeded(assert_same):
+    env = gym.make("CartPole-v1")
+    assert_same(*(le.generate_dataset(env, lambda _: env.action_space.sample(), 3) for _ in "ab"))
+
+
 def test_predict_gets_its_state_and_the_masks(corridor):
     class Counting:
         def predict(self, observation, state, episode_start, deterministic, action_masks):
@@ -96,6 +101,7 @@ def test_a_rule_on_our_environments_gives_a_log_of_the_model(env_id, wrap):
         (None, {"behaviour": None}, "'uniform', a function"),
         (None, {"behaviour": "expert"}, "has no model"),
         (None, {"transfer": 3}, "need a model"),
+        (None, {"size": 10**12}, "would need about"),
         (None, {"noise": 2}, "noise must be"),
         *(
             (None, {"behaviour": lambda _, x=x: x}, "must return an action from 0 to 1")
