@@ -7,8 +7,10 @@ Evidence is held as its logarithm.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Ints, at_step
@@ -127,9 +129,13 @@ def _against_transitions(data: Transitions, chances: Floats, mdp: LinearMDP) -> 
         yield from _learnt(0, data, data.state * mdp.n_actions + data.action, mdp).tolist()
 
 
+def _law(mdp: LinearMDP, h: int) -> list[NDArray[Any]]:
+    return [x[h % len(x)] for x in mdp.dynamics.by_pair()]
+
+
 def _branches(h: int, data: Transitions, mdp: LinearMDP) -> Ints:
     """(N,): the latent class or the state to which the model sends most of each pair's mass."""
-    left, right, targets, chances = (at_step(x, h) for x in mdp.dynamics.by_pair())
+    left, right, targets, chances = _law(mdp, h)
     classes = np.broadcast_to(-1 - np.arange(left.shape[-1]), left.shape)
     heaviest = np.hstack([left * right.sum(axis=1), chances]).argmax(axis=1)
     pairs = data.state * mdp.n_actions + data.action
@@ -146,7 +152,7 @@ def _learnt(h: int, data: Transitions, groups: Ints, mdp: LinearMDP) -> Floats:
     from scipy.sparse import csr_array
     from scipy.special import gammaln
 
-    left, right, targets, chances = (at_step(x, h) for x in mdp.dynamics.by_pair())
+    left, right, targets, chances = _law(mdp, h)
     _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     cells, counts = np.unique(group * mdp.n_states + data.next_state, return_counts=True)
     rows, arrivals = np.divmod(cells, mdp.n_states)

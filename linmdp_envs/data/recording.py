@@ -22,7 +22,6 @@ from linmdp_envs.environments.wrapping import (
     wrappers_of,
 )
 from linmdp_envs.features.observations import Codec
-from linmdp_envs.models.kernels import draw
 from linmdp_envs.policies import (
     BasePolicy,
     UniformPolicy,
@@ -81,7 +80,7 @@ def recorded(env: Env, behaviour: Any, episodes: int, seed: int, noise: float | 
             chances = among(chances, allowed)
             if noise:
                 chances = (1 - noise) * chances + noise * among(uniform, allowed)
-            action = draw(chances, random.random_sample())
+            action = int(random.choice(n_actions, p=chances / chances.sum()))
             propensities.append(chances[action])
             all_known &= known
             _, ended = player.step(action)
@@ -142,7 +141,7 @@ def _of_policy(policy: BasePolicy, n_actions: int, random: np.random.RandomState
     def act(player: Player, allowed: Bools | None) -> tuple[Floats, bool]:
         nonlocal member
         if player.h == 0 and len(policies) > 1:
-            member = policies[draw(np.array(weights), random.random_sample())]
+            member = policies[random.choice(len(policies), p=weights)]
         # As in `predict`, step 0 serves beyond the policy's horizon.
         h = player.h if player.h < (policy.domain.horizon or np.inf) else 0
         states = np.array([player.state])
