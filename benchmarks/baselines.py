@@ -11,6 +11,7 @@ from stable_baselines3.common.logger import Logger
 from benchmarks.timing import Row, side_by_side
 from linmdp_agents import run
 from linmdp_baselines import A2C, DQN, PPO
+from linmdp_baselines.agents import TUNED
 from linmdp_baselines.training import minibatch_size
 from linmdp_envs import FeatureObservation
 
@@ -30,11 +31,9 @@ def against_plain_sb3() -> Iterator[Row]:
 
 def _train_plainly(agent: PPO | A2C | DQN, env: gym.Env[Any, Any]) -> None:
     """The same hyper-parameters, and so as many steps and updates, with nothing scored."""
-    horizon, arguments = env.unwrapped.mdp.horizon, dict(vars(agent))
-    del arguments["options"]
+    horizon, arguments = env.unwrapped.mdp.horizon, dict(TUNED[type(agent).__name__])
     steps = arguments.pop("episodes_per_update") * horizon
     if isinstance(agent, DQN):
-        del arguments["prefill"]
         arguments["exploration_final_eps"] = arguments.pop("final_epsilon")
         arguments |= {"train_freq": steps, "learning_starts": 0, "buffer_size": EPISODES * horizon}
     else:

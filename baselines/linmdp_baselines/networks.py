@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.policies import BasePolicy as Network
+from stable_baselines3.dqn.policies import DQNPolicy
 
 from linmdp_envs import Features, Policy, TabularPolicy, greedy
-from linmdp_envs.arrays import Floats, States
+from linmdp_envs.arrays import Floats, Ints, States
 from linmdp_envs.available import Available
 from linmdp_envs.domain import Domain
 from linmdp_envs.environments.wrappers import Vector, network_inputs
@@ -84,10 +86,27 @@ class NetworkPolicy(BasePolicy):
 def _chances(network: Any, shown: Any, epsilon: float | None) -> Floats:
     if epsilon is None:
         return _preferences(network, shown).softmax(dim=1).numpy()
-    best, n_actions = network.predict(shown, deterministic=True)[0], network.action_space.n
+    best, n_actions = _best(network, shown), network.action_space.n
     chances: Floats = np.full((len(best), n_actions), epsilon / n_actions)
     chances[np.arange(len(best)), best] += 1 - epsilon
     return chances
+
+
+def _best(network: Any, shown: Any) -> Ints:
+    """As `predict`, which on one observation spends most of its time outside the network."""
+    best: Ints
+    if network.training or type(network) not in (ActorCriticPolicy, DQNPolicy):
+        best = network.predict(shown, deterministic=True)[0]
+        return best
+    with torch.inference_mode():
+        rows, _ = network.obs_to_tensor(shown)
+        if isinstance(network, DQNPolicy):
+            values = network.q_net(rows)
+        else:
+            extracted = Network.extract_features(network, rows, network.pi_features_extractor)
+            values = network.action_net(network.mlp_extractor.forward_actor(extracted))
+    best = values.cpu().numpy().argmax(axis=1)
+    return best
 
 
 @torch.no_grad()

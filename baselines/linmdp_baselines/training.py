@@ -1,8 +1,8 @@
-"""SB3's own classes and their own `learn`, on the metered environment."""
+"""SB3's own classes and their own `learn`, in rollouts of whole episodes that can be scored."""
 
 import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.vec_env import VecMonitor
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
 
 from linmdp_agents import Loop
 from linmdp_baselines.algorithms import algorithm_class
@@ -36,8 +36,8 @@ def train_on_policy(
         defaults["batch_size"] = minibatch_size(steps)
     if steps == 1:
         defaults["normalize_advantage"] = False
-    with _isolated():
-        model = _model(algorithm, loop, env, defaults | arguments)
+    with isolated():
+        model = new_model(algorithm, loop, env, defaults | arguments)
         next_policy = partial(snapshot, model.policy, env.inputs, epsilon=None)
         rollouts = Rollouts(loop, env, model.rollout_buffer, next_policy)
         model.collect_rollouts = partial(rollouts.collect_on_policy, model.collect_rollouts)
@@ -50,10 +50,10 @@ def train_off_policy(
     loop: Loop,
     episodes_per_update: int,
     arguments: dict[str, Any],
-    epsilon_after: Callable[[float], float],
     prefill: bool,
 ) -> Policy:
-    log = loop.required_log("prefill") if prefill else None
+    log = unweighted_log(loop) if prefill else None
+    fraction, final = arguments.pop("exploration_fraction"), arguments.pop("final_epsilon")
     budget, logged = loop.remaining, len(log) if log else 0
     per_update = min(episodes_per_update, budget)
     # A row of the buffer holds one tuple per copy, and the log must fill whole rows.
@@ -67,16 +67,16 @@ def train_off_policy(
     }
     arguments = defaults | arguments
     if log:
-        checks.integer("with prefill, buffer_size", arguments["buffer_size"], logged)
-        # That layout takes each row for the successor of the one before, which in a log it is not.
-        arguments["optimize_memory_usage"] = False
-    with _isolated():
-        model = _model(algorithm, loop, env, arguments)
+        arguments = with_room_for(log, arguments)
+    with isolated():
+        model = new_model(algorithm, loop, env, arguments)
         model.predict = partial(_epsilon_greedy, model, loop.rng)
 
         def next_policy() -> Policy:
             # SB3 would move epsilon at every step, and then no one policy plays an episode.
-            epsilon = model.exploration_rate = epsilon_after(1 - loop.remaining / budget)
+            spent = 1 - loop.remaining / budget
+            left = 1 - spent / fraction if spent < fraction else 0.0
+            epsilon = model.exploration_rate = final + (1 - final) * left
             model.exploration_schedule = lambda _: epsilon
             return snapshot(model.policy, env.inputs, epsilon)
 
@@ -85,6 +85,22 @@ def train_off_policy(
             _prefill(model.replay_buffer, rollouts, env.inputs, log)
         rollouts.teach(model)
         return snapshot(model.policy, env.inputs, epsilon=0.0)
+
+
+def unweighted_log(loop: Loop) -> Transitions:
+    """A replay buffer has no weights, so a row's chance of being kept is its weight."""
+    log = loop.required_log("prefill")
+    if log.reward is None:
+        raise ValueError("the log has no rewards, so only reward-free agents can use it")
+    if log.weight is None:
+        return log
+    return log[loop.rng.random(len(log)) * log.weight.max() < log.weight]
+
+
+def with_room_for(log: Transitions, arguments: dict[str, Any]) -> dict[str, Any]:
+    checks.integer("with prefill, buffer_size", arguments["buffer_size"], len(log))
+    # That layout takes each row for the successor of the one before, which in a log it is not.
+    return arguments | {"optimize_memory_usage": False}
 
 
 def minibatch_size(steps: int) -> int:
@@ -104,18 +120,27 @@ def _parameters(algorithm: type | str) -> set[str]:
     return names
 
 
-def _model(algorithm: type | str, loop: Loop, env: MeteredVecEnv, arguments: dict[str, Any]) -> Any:
+def new_model(
+    algorithm: type | str,
+    loop: Loop,
+    env: VecEnv,
+    arguments: dict[str, Any],
+    normalize: bool | dict[str, Any] = False,
+) -> Any:
     build: Any = algorithm_class(algorithm)
     if unknown := sorted(arguments.keys() - _parameters(algorithm)):
         raise ValueError(f"options has {', '.join(unknown)}, which {build.__name__} does not take")
     is_logged = arguments.get("verbose") or arguments.get("tensorboard_log")
     fixed = {
-        "gamma": 1.0,
         "seed": int(loop.rng.integers(2**31)),
         "policy_kwargs": dict(arguments.get("policy_kwargs") or {}),  # SB3 writes into these.
     }
-    arguments = {"device": "cpu"} | arguments | fixed
-    model = build("MlpPolicy", VecMonitor(env) if is_logged else env, **arguments)
+    arguments = {"policy": "MlpPolicy", "device": "cpu"} | arguments | fixed
+    env = VecMonitor(env) if is_logged else env
+    if normalize:
+        discount = {"gamma": arguments["gamma"]} if "gamma" in arguments else {}
+        env = VecNormalize(env, **discount | (normalize if isinstance(normalize, dict) else {}))
+    model = build(arguments.pop("policy"), env, **arguments)
     if not is_logged:
         model.set_logger(Logger(None, []))  # SB3's own leaves a folder behind.
     _batch_updates(model.policy.optimizer)
@@ -142,8 +167,7 @@ def _epsilon_greedy(
 
 def _prefill(buffer: ReplayBuffer, rollouts: Rollouts, inputs: Inputs, log: Transitions) -> None:
     log = log[np.argsort(log.step, kind="stable")]
-    if log.reward is None:
-        raise ValueError("the log has no rewards, so only reward-free agents can use it")
+    assert log.reward is not None
     before = np.concatenate([inputs(h, tuples.state) for h, tuples in log.by_step()])
     after = np.concatenate([inputs(h + 1, tuples.next_state) for h, tuples in log.by_step()])
     is_last = log.step + 1 == inputs.features.horizon
@@ -157,7 +181,7 @@ def _prefill(buffer: ReplayBuffer, rollouts: Rollouts, inputs: Inputs, log: Tran
 
 
 @contextmanager
-def _isolated() -> Iterator[None]:
+def isolated() -> Iterator[None]:
     """Put back all that is global. SB3 seeds the generators, and we change two settings of torch.
 
     Results depend on the number of threads, and checking each distribution's arguments is slow.

@@ -33,7 +33,7 @@ def test_the_real_class_learns_once_for_exactly_the_budget(make, episodes, wrapp
     assert model.num_timesteps == 3 * min(episodes, 12)
     assert result.deployed_at.tolist() == list(range(0, episodes, 4))
     if episodes == 8:
-        assert model._n_updates == 2 * {PPO: PPO.n_epochs, A2C: 1, DQN: DQN.gradient_steps}[make]
+        assert model._n_updates == 2 * {PPO: 10, A2C: 1, DQN: 12}[make]
 
 
 @every_baseline
@@ -181,8 +181,8 @@ def test_options_are_checked(env):
     assert run(DQN(episodes_per_update=2.0, batch_size=1e1), env, 4).deployments == 2
     with pytest.raises(ValueError, match="n_epochs must be"):
         PPO(n_epochs=0)
-    with pytest.raises(ValueError, match="cannot set gamma"):
-        PPO(options={"gamma": 0.99})
+    with pytest.raises(ValueError, match="cannot set n_steps"):
+        run(PPO(options={"n_steps": 8}), env, 4)
     with pytest.raises(ValueError, match="options has tau, which PPO does not take"):
         run(PPO(options={"tau": 0.5}), env, 4)
 

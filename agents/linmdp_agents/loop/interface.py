@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
@@ -97,6 +98,11 @@ class Loop(Protocol):
         """Whether the budget is of steps, on an environment whose episodes differ in length."""
         return False
 
+    @property
+    def has_model(self) -> bool:
+        """Whether a model scores the policy of each episode, which must then be announced."""
+        return False
+
     def required_log(self, user: str) -> Transitions:
         """The log, for a `user` that cannot do without one."""
         if self.offline is None or not len(self.offline):
@@ -136,6 +142,13 @@ class Loop(Protocol):
         step. There the result's `num_envs` is 1.
         """
         raise self._lacks("vector_env")
+
+    def unscored_envs(self, copies: int = 1) -> AbstractContextManager[list[Any]]:
+        """With no model: the environment and deep copies, whose policy may change at any step.
+
+        A time-out is `truncated`. A step beyond the budget leaves the `with` block.
+        """
+        raise self._lacks("unscored_envs")
 
     def announce(self, policy: PolicyLike) -> None:
         """Deploy the policy that the episodes begun on `env` follow from now on."""

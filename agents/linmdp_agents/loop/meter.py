@@ -50,6 +50,9 @@ class Meter:
             self.record.check_memory(self.budget * self._unit)
         #: The steps by which whole episodes have overrun what was asked for.
         self._overrun = 0
+        #: The steps of unscored episodes that have not ended, and so are not yet in the record.
+        self.under_way = 0
+        self._under_way_at_end: dict[int, int] = {}
         hidden = KnownRange((0.0, 0.0), horizon)
         self.rewards: RewardRange = hidden if self.hide_rewards else self.task.told_of_rewards()
         self.episodes, self.log_used = 0, False
@@ -59,9 +62,9 @@ class Meter:
         self._player: GymPlayer | BatchPlayer
         if self.task.known and is_bare(self.task.env):
             self._player = BatchPlayer(self.task.known, self.env_seed)
-            self._gym_player = GymPlayer(self.task, seed=None)
+            self.gym_player = GymPlayer(self.task, seed=None)
         else:
-            self._player = self._gym_player = GymPlayer(self.task, self.env_seed)
+            self._player = self.gym_player = GymPlayer(self.task, self.env_seed)
         self._policy: PolicyLike | None = None
         self._deployment: Deployment | None = None
         self._awaiting_first_step = False
@@ -77,7 +80,15 @@ class Meter:
 
     @property
     def spent(self) -> int:
-        return self.record.size if self.counts_steps else self.episodes
+        return self.record.size + self.under_way if self.counts_steps else self.episodes
+
+    @property
+    def ended_at(self) -> Ints:
+        """(episodes,): the steps that had been played, on all copies, when each episode ended."""
+        ends = self.record.ends()
+        for episode, steps in self._under_way_at_end.items():
+            ends[episode] += steps
+        return ends
 
     def announce(self, policy: PolicyLike, episodes: int = 1) -> None:
         self._deployment = Deployment(policy, self.task, as_tables=self._is_scored(episodes))
@@ -122,13 +133,13 @@ class Meter:
         """The first state of the next episode. Asking again does not draw another."""
         self.require_episode_over("reset")
         if not self._awaiting_first_step:
-            self._gym_player.reset()
+            self.gym_player.reset()
             self._awaiting_first_step = True
-        return self._gym_player.state
+        return self.gym_player.state
 
     def allowed_now(self) -> Bools:
         """(A,): the actions that are allowed in the episode that the agent is stepping through."""
-        features, player = self.task.features, self._gym_player
+        features, player = self.task.features, self.gym_player
         if features.available is None or not (self._awaiting_first_step or self._bound):
             return np.ones(features.n_actions, np.bool_)
         allowed: Bools = features.available(player.h, np.array([player.state]))[0]
@@ -146,14 +157,14 @@ class Meter:
             return action
         if len(deployment.members) > 1:
             raise ValueError(f"action {action} is not allowed now: see loop.env.action_masks()")
-        player = self._gym_player
+        player = self.gym_player
         chances = deployment.probabilities(0, player.h, np.array([player.state]))[0]
         return int(self.rng.choice(len(chances), p=chances))
 
     def step(self, action: Any) -> tuple[Any, float, bool]:
         """The next state, the reward, and whether the episode is over."""
         action = checked_action(action, self.task.features.n_actions)
-        player = self._gym_player
+        player = self.gym_player
         if self._awaiting_first_step:
             self._bound, self._awaiting_first_step = self._charge(1), False
         if self._bound is None:
@@ -168,7 +179,7 @@ class Meter:
     @property
     def plays_in_batches(self) -> bool:
         """Whether there is a model, and none of the user's code that must see each step."""
-        return self._player is not self._gym_player
+        return self._player is not self.gym_player
 
     def begin_batch(self, episodes: int) -> Deployment:
         """Charge for episodes that are stepped through elsewhere, and return their policy."""
@@ -181,8 +192,14 @@ class Meter:
         self._is_in_batch = False
         self._keep(batch)
 
+    def keep_unscored(self, episode: Transitions) -> None:
+        self.under_way -= len(episode)
+        self._under_way_at_end[self.episodes] = self.under_way
+        self.episodes += 1
+        self._keep(episode)
+
     def require_episode_over(self, doing: str) -> None:
-        if self._bound is not None or self._is_in_batch:
+        if self._bound is not None or self._is_in_batch or self.under_way:
             raise ValueError(f"cannot {doing} in mid-episode: an episode is played to its end")
 
     def close(self, agent: str) -> None:

@@ -1,6 +1,7 @@
 """The side of the loop that agents hold. Nothing public here leads to a model or an environment."""
 
 import copy
+from contextlib import AbstractContextManager
 from typing import Any
 
 import gymnasium as gym
@@ -10,6 +11,7 @@ from linmdp_agents.least_squares.bounds import Bounds
 from linmdp_agents.loop.deployment import Deployment
 from linmdp_agents.loop.interface import Loop, SideBySide
 from linmdp_agents.loop.meter import HoldsMeter, Meter
+from linmdp_agents.loop.unscored import UnscoredEnv, unscored_envs
 from linmdp_envs import LinearMDPEnv, Outcome, Transitions, checks
 from linmdp_envs.arrays import Bools, Floats, Ints, States
 from linmdp_envs.environments.env import features_at
@@ -179,6 +181,10 @@ class MeteredLoop(HoldsMeter, Loop):
         return self._meter.counts_steps
 
     @property
+    def has_model(self) -> bool:
+        return self._meter.task.known is not None
+
+    @property
     def reward_range(self) -> tuple[float, float]:
         return self._meter.rewards.range
 
@@ -204,6 +210,9 @@ class MeteredLoop(HoldsMeter, Loop):
         if checks.integer("copies", copies) > 1 and is_simulated and isinstance(core, LinearMDPEnv):
             return _SimulatedVector(meter, core, int(copies))
         return _SingleVector(meter)
+
+    def unscored_envs(self, copies: int = 1) -> AbstractContextManager[list[UnscoredEnv]]:
+        return unscored_envs(self._meter, checks.integer("copies", copies))
 
     def announce(self, policy: PolicyLike) -> None:
         self._meter.announce(policy)

@@ -7,10 +7,14 @@ from numpy.typing import NDArray
 
 from linmdp_agents.loop.task import Task
 from linmdp_envs import Outcome, Transitions, checks
-from linmdp_envs.arrays import Floats
+from linmdp_envs.arrays import Floats, Ints
 
 #: Per tuple, for an agent to sort and absorb a batch, or for the result to become a dataset.
 _SCRATCH_BYTES = 40
+
+
+def episode_ends(step: Ints) -> Ints:
+    return np.flatnonzero(np.append(step, 0) == 0)[1:]
 
 
 class Record:
@@ -56,12 +60,15 @@ class Record:
         return Transitions(**{x: self._widened(x, y[rows]) for x, y in self._columns.items()})
 
     def returns(self) -> Floats:
-        """(episodes,), with NaN for a last episode that a budget of steps cut short."""
+        """(episodes,), with NaN for an episode that a budget of steps cut short."""
         first_rows = np.flatnonzero(self._columns["step"][: self.size] == 0)
         returns: Floats = np.add.reduceat(self._columns["reward"][: self.size], first_rows)
-        if self.size and self._columns["outcome"][self.size - 1] == Outcome.CONTINUES:
-            returns[-1] = np.nan
+        returns[self._columns["outcome"][self.ends() - 1] == Outcome.CONTINUES] = np.nan
         return returns
+
+    def ends(self) -> Ints:
+        """(episodes,): the row after each episode's last."""
+        return episode_ends(self._columns["step"][: self.size])
 
     def trim(self) -> None:
         if self._capacity > self.size:

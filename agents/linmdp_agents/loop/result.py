@@ -6,10 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from io import BytesIO
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from linmdp_agents.loop.record import episode_ends
+from linmdp_envs import checks
 from linmdp_envs.arrays import Floats, Ints
 from linmdp_envs.data import dataset
 from linmdp_envs.data.files import unpacked
@@ -28,7 +30,10 @@ if TYPE_CHECKING:
 
 FORMAT, VERSION = "linmdp result", 2
 _NUMBERS = ("value", "standard_error", "numerical_error", "optimal_value", "steps")
-_STORED = (*_NUMBERS, "values", "returns", "deployed_at", "exact", "reward_given", "log_used")
+_ARRAYS = ("values", "returns", "deployed_at", "ended_at")
+_STORED = (*_NUMBERS, *_ARRAYS, "unit", "exact", "reward_given", "log_used")
+#: What a budget counts.
+Unit = Literal["episodes", "steps"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,11 +50,16 @@ class Result:
     optimal_value: float
     #: (episodes,): the value of the policy played in each episode; NaN where it was not scored.
     values: Floats
-    #: (episodes,): the rewards actually paid in each episode, summed.
+    #: (episodes,): the rewards actually paid in each episode, summed; NaN if a budget of steps
+    #: cut it short.
     returns: Floats
     #: (deployments,): the episodes that had been played when each deployment began.
     deployed_at: Ints
     steps: int
+    #: (episodes,): the steps that had been played when each episode ended.
+    ended_at: Ints
+    #: What the budget was given in.
+    unit: Unit
     #: False if `value` and `values`, and so `gap` and `regret`, are estimates or integrals.
     exact: bool
     #: True if `policy` is a reward-free agent's plan for the environment's reward.
@@ -80,8 +90,8 @@ class Result:
 
     @property
     def thinned(self) -> bool:
-        """Whether some episodes were left unscored."""
-        return bool(np.isnan(self.values).any())
+        """Whether some episodes were left unscored, other than for being cut short."""
+        return bool((np.isnan(self.values) & ~np.isnan(self.returns)).any())
 
     @cached_property
     def data(self) -> Dataset:
@@ -95,6 +105,7 @@ class Result:
         episode = np.arange(1, self.episodes + 1)
         columns = {
             "episode": episode,
+            "step": self.ended_at,
             "deployment": self.deployed_at.searchsorted(episode),
             "return": self.returns,
             "value": self.values,
@@ -103,11 +114,13 @@ class Result:
         }
         return pd.DataFrame(columns)
 
-    def plot(self, ax: Axes | None = None, **style: Any) -> Axes:
+    def plot(self, ax: Axes | None = None, *, against: Unit | None = None, **style: Any) -> Axes:
         """Draw cumulative regret, and return the axes. `style` goes to Matplotlib's `plot`.
 
         Where only some episodes were scored it draws their gaps, and where V* is unknown, returns.
+        It is drawn `against` "episodes" or "steps": by default, what the budget was given in.
         """
+        unit = checks.one_of("against", against or self.unit, ("episodes", "steps"))
         if not self.episodes:
             raise ValueError("no episode was played, so there is no curve: read `gap` or `value`")
         if ax is None:
@@ -123,9 +136,10 @@ class Result:
             name, curve, look = "cumulative regret", self.regret.cumsum(), {}
         if not (self.exact or self.numerical_error or name == "return"):
             name += " (estimated)"
-        (line,) = ax.plot(np.arange(1, self.episodes + 1), curve, **look)
+        x = self.ended_at if unit == "steps" else np.arange(1, self.episodes + 1)
+        (line,) = ax.plot(x, curve, **look)
         line.set(**style)
-        ax.set(xlabel="episodes", ylabel=name)
+        ax.set(xlabel=unit, ylabel=name)
         return ax
 
     def save(self, path: PathLike, policy: bool = True) -> None:
@@ -140,12 +154,13 @@ class Result:
         write_record(path, FORMAT, VERSION, record)
 
     def _facts(self) -> dict[str, str]:
-        facts = {"episodes": f"{self.episodes}", "deployments": f"{self.deployments}"}
+        facts = {"steps": f"{self.steps}"} if self.unit == "steps" else {}
+        facts |= {"episodes": f"{self.episodes}", "deployments": f"{self.deployments}"}
         facts["value"] = f"{self.value:.4g}"
         if not np.isnan(self.optimal_value):
             facts["gap"] = f"{self.gap:.4g}"
             if not self.thinned:
-                facts["regret"] = f"{self.regret.sum():.4g}"
+                facts["regret"] = f"{np.nansum(self.regret):.4g}"
         if self.thinned:
             facts["episodes scored"] = f"{np.isfinite(self.values).sum()}"
         return facts
@@ -177,6 +192,7 @@ def read_result(path: PathLike) -> tuple[dict[str, Any], Record | None]:
     record = read_record(path, FORMAT, VERSION, {})
     if record["version"] == 1:  # Its parts are whole files, kept as bytes.
         data = read_archive(BytesIO(record["data"]), dataset.FORMAT, dataset.VERSION)
+        record |= {"ended_at": episode_ends(unpacked(*data).step), "unit": "episodes"}
         part = record.get("tables", record.get("weights"))
         policy = None if part is None else read_policy_record(BytesIO(part))
         if policy and "tables" in record and len(policy["weights"]) == 1:

@@ -14,7 +14,7 @@ from linmdp_agents.loop.metered import MeteredLoop
 from linmdp_agents.loop.progress import progress_bar
 from linmdp_agents.loop.recommendation import recommendation
 from linmdp_agents.loop.record import Record
-from linmdp_agents.loop.result import Result
+from linmdp_agents.loop.result import Result, Unit
 from linmdp_agents.loop.scoring import Evaluation, ExactScorer, scorer_for
 from linmdp_agents.loop.task import Task, describe_task
 from linmdp_envs import Dataset, Transitions, checks
@@ -105,7 +105,8 @@ def run(
             meter.rewards.note(log.tuples)
         learnt = agent.learn(MeteredLoop(meter, log.shown_to(traits) if log else None, agent_rng))
         meter.close(name)
-    return _result(meter, recommendation(agent, learnt, meter, log, offline), seed, name)
+    policy = recommendation(agent, learnt, meter, log, offline)
+    return _result(meter, policy, seed, name, "episodes" if steps is None else "steps")
 
 
 def _score_every(given: int | None, task: Task, budget: int) -> int:
@@ -114,7 +115,7 @@ def _score_every(given: int | None, task: Task, budget: int) -> int:
     return math.ceil((budget or 1) / _CHECKPOINTS) if (task.n_states or 0) > _MANY_STATES else 1
 
 
-def _result(meter: Meter, policy: BasePolicy, seed: int, name: str) -> Result:
+def _result(meter: Meter, policy: BasePolicy, seed: int, name: str, unit: Unit) -> Result:
     task, returns = meter.task, meter.record.returns()
     score = meter.scorer.recommended(policy)
     return Result(
@@ -125,6 +126,8 @@ def _result(meter: Meter, policy: BasePolicy, seed: int, name: str) -> Result:
         returns=returns,
         deployed_at=np.array(meter.deployed_at, np.int64),
         steps=meter.record.size,
+        ended_at=meter.ended_at,
+        unit=unit,
         exact=isinstance(meter.scorer, ExactScorer),
         reward_given=meter.traits.reward_free,
         log_used=meter.log_used,
