@@ -46,7 +46,8 @@ class Comparison(Results):
     def plot(self, figure: str | None = None, ax: Any = None, **look: Any) -> Any:
         """Draw "regret", "gap", "final-gap", "worst-gap" or "deployments", and return the axes.
 
-        By default it is the first of these that shows every agent.
+        By default it is the first of these that shows every agent. Where V* is unknown, "gap" draws
+        the return against the budget's episodes or steps.
         """
         return plot_named(figure or self._fullest_figure(), self, ax, look)
 
@@ -82,10 +83,11 @@ class Comparison(Results):
 def compare(
     agents: Mapping[str, Any],
     env: EnvLike | Mapping[str, EnvLike],
-    episodes: int | Iterable[int] = 100,
+    episodes: int | Iterable[int] | None = None,
     seeds: int | Iterable[int] = 5,
     offline: LogLike | None = None,
     *,
+    steps: int | Iterable[int] | None = None,
     worst_gap: str = "search",
     jobs: int = 1,
     progress: bool = True,
@@ -94,8 +96,9 @@ def compare(
     """Run a copy of each of the named `agents` on `env` for each seed, and compare them.
 
     `env` is an environment, a function from the seed to one, or a dictionary of several by name.
-    `episodes` is a budget or a list of budgets, and `seeds` a count or a list. The log `offline`,
-    or a function (env, seed) that makes one, goes to the hybrid and offline agents.
+    `episodes`, or else `steps`, is a budget or a list of budgets; by default 100 episodes. `seeds`
+    is a count or a list. The log `offline`, or a function (env, seed) that makes one, goes to the
+    hybrid and offline agents.
     `worst_gap="panel"` spares reward-free agents the search. `jobs` above 1 runs in that many
     processes. `options` are those of `linmdp_agents.run`, such as `features` and `available`.
 
@@ -105,7 +108,8 @@ def compare(
     _check(agents, envs, le.checks.integer("jobs", jobs), options)
     table = {
         "title": "Comparison",
-        "episodes": episodes,
+        "episodes": 100 if episodes is None and steps is None else episodes,
+        "steps": steps,
         "seeds": seeds,
         "worst_gap": worst_gap,
         "env": [{"id": "", "label": label} for label in envs],
@@ -164,24 +168,34 @@ def _runs(
     options: dict[str, Any],
 ) -> Iterable[tuple[Run, dict[str, Job]]]:
     """Seed by seed, so that an agent that cannot run is found out at once."""
-    budgets, search = sorted(study.episodes or ()), study.worst_gap == "search"
+    budgets, search = sorted(study.budgets or ()), study.worst_gap == "search"
     for seed, env_block, block, budget in product(study.seeds, study.env, study.agent, budgets):
         agent, env = agents[block.title], envs[env_block.title]
         traits = traits_of(agent)
         log = Variant(study.log[0], {}) if study.log and gets_a_log(traits) else None
         make_env, make_log = partial(_env_for, env, seed), partial(_log_for, offline, seed)
         makers = make_env, make_log if log else None, partial(copy.deepcopy, agent)
-        episodes = budget if traits.plays else 0
+        spent: dict[str, int] = {study.unit: budget if traits.plays else 0}
         deciding = make_log if log and follows_log(options) else None
         place = {"env": env_block.title, "seed": seed if callable(env) or deciding else 0}
-        of_run = place | {"agent": block.title, "episodes": episodes, "seed": seed}
+        of_run = place | {"agent": block.title, "seed": seed} | spent
         jobs = {
             "env": Job(place, partial(measure_env, make_env, deciding, options)),
-            "run": Job(
-                of_run, partial(measure_run, *makers, None, episodes, seed, options, search)
-            ),
+            "run": Job(of_run, partial(measure_run, *makers, None, seed, options, search, **spent)),
         }
-        yield Run(Variant(env_block, {}), log, Variant(block, {}), None, budget, seed, traits), jobs
+        yield (
+            Run(
+                Variant(env_block, {}),
+                log,
+                Variant(block, {}),
+                None,
+                budget,
+                study.unit,
+                seed,
+                traits,
+            ),
+            jobs,
+        )
 
 
 def _env_for(given: Any, seed: int) -> Env:

@@ -24,12 +24,12 @@ from linmdp_bench.study.report_options import Figure, Look, Plot, Relation
 
 
 def plot_regret(results: ResultsLike, ax: Any = None, **look: Any) -> Any:
-    """Cumulative regret against episodes."""
+    """Cumulative regret against episodes or steps, whichever the budgets count."""
     return plot_named("regret", results, ax, look)
 
 
 def plot_gap(results: ResultsLike, ax: Any = None, **look: Any) -> Any:
-    """The gap of the policies played against episodes, or their return if V* is unknown."""
+    """The gap of the policies played, or their return if V* is unknown, against the same."""
     return plot_named("gap", results, ax, look)
 
 
@@ -39,16 +39,16 @@ def plot_final_gap(results: ResultsLike, ax: Any = None, **look: Any) -> Any:
 
 
 def plot_deployments(results: ResultsLike, ax: Any = None, **look: Any) -> Any:
-    """The deployments made against episodes."""
+    """The deployments made against episodes or steps."""
     return plot_named("deployments", results, ax, look)
 
 
 def plot_worst_gap(
-    results: ResultsLike, ax: Any = None, *, against: str = "episodes", **look: Any
+    results: ResultsLike, ax: Any = None, *, against: str | None = None, **look: Any
 ) -> Any:
-    """The worst gap of reward-free agents at each budget, `against` "episodes" or "deployments"."""
-    require_known("against", [against], ["episodes", "deployments"])
+    """The worst gap of reward-free agents at each budget, or `against` "deployments"."""
     results = as_results(results)
+    require_known("against", [against or results.unit], ["episodes", "steps", "deployments"])
     return _shown(worst_gap_chart(results, against), results, ax, _look(results, "worst-gap", look))
 
 
@@ -60,8 +60,9 @@ def plot_sweep(results: ResultsLike, x: str, y: str, ax: Any = None, **keys: Any
 
 
 def plot_frontier(results: ResultsLike, target: float, ax: Any = None, **keys: Any) -> Any:
-    """The episodes that reach a `target` gap against the deployments that they take."""
-    return plot_sweep(results, "deployments", "episodes", ax, target=target, **keys)
+    """The episodes or steps that reach a `target` gap against the deployments that they take."""
+    results = as_results(results)
+    return plot_sweep(results, "deployments", results.unit, ax, target=target, **keys)
 
 
 def plot_fit(results: ResultsLike, x: str, y: str, ax: Any = None, **keys: Any) -> Any:

@@ -29,14 +29,14 @@ def is_tied(value: Any) -> bool:
     return isinstance(value, dict) and "budget_power" in value
 
 
-def job_name(kind: str, run: Mapping[str, Any]) -> str:
+def job_name(kind: str, run: Mapping[str, Any], unit: str) -> str:
     """What the job of that `kind` does, for a `run` of a study's manifest."""
     env, log = labelled(**run["env"]), run["log"] and labelled(**run["log"])
     if kind != "run":
         return f"measuring {env}" if kind == "env" else f"measuring the log {log} on {env}"
     given = f", log {log}" * bool(log) + f", reward {run['reward']}" * bool(run["reward"])
     agent = labelled(**run["agent"])
-    return f"{agent} on {env}{given}, {run['budget']} episodes, seed {run['seed']}"
+    return f"{agent} on {env}{given}, {run['budget']} {unit}, seed {run['seed']}"
 
 
 def swept_by(x: str) -> tuple[str, str]:

@@ -24,10 +24,10 @@ COVERAGE = ("transfer", "density_ratio", "relative_condition")
 _OF_ENV = (*SIZES, "uniform_value", "lambda_star", "lambda_on_span")
 _OF_RUN = ("optimal_value", "final_value", "final_standard_error", "worst_gap", "panel_gap")
 _FLAGS = ("exact", "thinned", "log_used")
-_CURVE = ("episode", "deployments", "value", "regret")
+_CURVE = ("episode", "step", "deployments", "value", "regret")
 _COLUMNS = (
-    *("env", "log", "agent", "reward", "budget", "seed", "status"),
-    *("episode", "deployments", "value", "gap", "regret"),
+    *("env", "log", "agent", "reward", "budget", "unit", "seed", "status"),
+    *("episode", "step", "deployments", "value", "gap", "regret"),
     *("final_value", "final_standard_error", "final_gap", "worst_gap", "panel_gap"),
     *("reward_given", *_FLAGS),
     *("optimal_value", "uniform_value", "lambda_star", "transfer"),
@@ -56,6 +56,8 @@ class Results:
     ) -> None:
         self.manifest, self.records, self.folder = manifest, records, folder
         self.options = ReportOptions.model_validate(manifest["report"])
+        #: What the budgets count, "episodes" or "steps". The column `spent` counts the same.
+        self.unit: str = manifest.get("unit", "episodes")  # Before version 3 there was no other.
         #: The column that reports show as a reward-free agent's result.
         self.worst = "worst_gap" if manifest["worst_gap"] == "search" else "panel_gap"
 
@@ -102,7 +104,7 @@ class Results:
         """One row per run, in the study's order, with its last checkpoint."""
         runs = pd.DataFrame(map(self._row, self.manifest["runs"]))
         runs = runs.astype(dict.fromkeys(_FLAGS, "boolean"))
-        return _with_gaps(runs).assign(shortfall=_shortfalls(runs))
+        return self._derived(runs).assign(shortfall=_shortfalls(runs))
 
     @cached_property
     def curves(self) -> pd.DataFrame:
@@ -111,14 +113,14 @@ class Results:
         lengths = [len(curve["episode"]) for curve in curves]
         rows = self.runs.loc[self.runs.index.repeat(lengths)].reset_index(names="run")
         columns = {name: np.concatenate([curve[name] for curve in curves]) for name in _CURVE}
-        return _with_gaps(rows.assign(**columns))
+        return self._derived(rows.assign(**columns))
 
     def to_frame(self) -> pd.DataFrame:
         """The table of results.csv: one row per run and checkpoint."""
         swept = [name for name in self.runs.columns if "." in name]
         table = self.curves[[*_COLUMNS, *swept, "seconds", "key", "error"]]
         whole = {name: table[name].convert_dtypes() for name in swept}
-        table = table.assign(**whole).astype({"episode": "Int64", "deployments": "Int64"})
+        table = table.assign(**whole).astype(dict.fromkeys(_CURVE[:3], "Int64"))
         table.attrs["study"] = self.folder
         return table
 
@@ -130,7 +132,9 @@ class Results:
             for kind, key in run["keys"].items():
                 if "result" not in (record := self.records[key]):
                     error = record.get("error", "it has not been run yet")
-                    problem = Problem(job_name(kind, run), error, record.get("traceback", ""))
+                    problem = Problem(
+                        job_name(kind, run, self.unit), error, record.get("traceback", "")
+                    )
                     found.setdefault(key, problem)
         return list(found.values())
 
@@ -166,7 +170,13 @@ class Results:
 
     def _curve(self, key: str) -> dict[str, Any]:
         stored = self._result(key).get("curve", {})
-        return {name: np.array(stored.get(name, [None]), float) for name in _CURVE}
+        unknown = [None] * len(stored.get("episode", [None]))
+        return {name: np.array(stored.get(name, unknown), float) for name in _CURVE}
+
+    def _derived(self, rows: pd.DataFrame) -> pd.DataFrame:
+        best = rows["optimal_value"]
+        gaps = {"gap": best - rows["value"], "final_gap": best - rows["final_value"]}
+        return rows.assign(**gaps, unit=self.unit, spent=rows[self.unit.removesuffix("s")])
 
 
 ResultsLike: TypeAlias = Results | PathLike | pd.DataFrame
@@ -208,11 +218,6 @@ def _shortfalls(runs: pd.DataFrame) -> list[str]:
 def _compared(what: str, own: Iterable[float], most: Iterable[float]) -> list[str]:
     pairs = zip(own, most, strict=True)
     return [f"{what}: {a:,.0f} against {b:,.0f}" if a < b else "" for a, b in pairs]
-
-
-def _with_gaps(rows: pd.DataFrame) -> pd.DataFrame:
-    best = rows["optimal_value"]
-    return rows.assign(gap=best - rows["value"], final_gap=best - rows["final_value"])
 
 
 def _numbers(result: dict[str, Any], names: tuple[str, ...]) -> dict[str, float]:

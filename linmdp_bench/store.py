@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from linmdp_envs.storage.atomic import PathLike, atomic_path
 
-FORMAT, VERSION = "linmdp-study", 2
+FORMAT, VERSION = "linmdp-study", 3
 MANIFEST = "study.json"
 _OUTPUTS = ("results.csv", "report.html", "figures", "tables")
 _REPORT_FILES = ".report-files.json"

@@ -92,6 +92,14 @@ class _GridLoop(la.Loop):
         return self._loop.remaining
 
     @property
+    def counts_steps(self) -> bool:
+        return self._loop.counts_steps
+
+    @property
+    def has_model(self) -> bool:
+        return self._loop.has_model
+
+    @property
     def reward_range(self) -> tuple[float, float]:
         return self._loop.reward_range
 

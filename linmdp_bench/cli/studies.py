@@ -51,7 +51,7 @@ def bench(
     statuses = [runner.status(jobs["run"]) for _, jobs in plan.runs]
     if dry_run:
         for status, run in zip(statuses, plan.manifest()["runs"], strict=True):
-            typer.echo(f"{status:8}  {job_name('run', run)}")
+            typer.echo(f"{status:8}  {job_name('run', run, plan.study.unit)}")
     counts = Counter(statuses)
     typer.echo(
         f"{len(statuses)} runs: {counts['stored']} stored in {out}, {counts['to do']} to do."

@@ -28,7 +28,13 @@ Record: TypeAlias = dict[str, Any]
 # Jobs seed global generators and swap modules, so the threads of a Dask worker take turns.
 _ONE_AT_A_TIME = threading.Lock()
 _ALWAYS = ("gymnasium", "numba", "numpy", "scipy")
-_DECISIVE = ("linmdp_envs", "linmdp_agents", "linmdp_baselines", "linmdp_bench.jobs")
+_DECISIVE = (
+    "linmdp_envs",
+    "linmdp_agents",
+    "linmdp_baselines",
+    "linmdp_bench.jobs",
+    "linmdp_bench.without_features",
+)
 
 
 def digest(value: Any, length: int = 20) -> str:
@@ -111,6 +117,7 @@ def _source_digest() -> str:
     for package in _DECISIVE:
         spec = find_spec(package)
         assert spec is not None and spec.origin is not None
-        for path in sorted(Path(spec.origin).parent.rglob("*.py")):
+        origin = Path(spec.origin)
+        for path in sorted(origin.parent.rglob("*.py")) if spec.parent == package else [origin]:
             source.update(path.read_text(encoding="utf-8").encode())
     return source.hexdigest()[:8]

@@ -10,7 +10,7 @@ from linmdp_agents import Loop, Result, Traits, run
 from linmdp_agents.loop.logs import Log
 from linmdp_agents.loop.task import Task, describe_task
 from linmdp_bench.jobs.recipes import Arguments, run_options
-from linmdp_envs.arrays import Ints
+from linmdp_envs.arrays import Floats, Ints
 from linmdp_envs.environments.wrapping import Env, modelled, suspects
 
 _EVEN_CHECKPOINTS, _EARLY_CHECKPOINTS = 40, 10
@@ -22,16 +22,18 @@ def measure_run(
     make_log: Callable[[Env], le.Dataset] | None,
     make_agent: Callable[[], Any],
     reward: str | None,
-    episodes: int,
     seed: int,
     options: Arguments,
     search: bool = False,
+    **budget: Any,
 ) -> dict[str, Any]:
     env, agent = make_env(), make_agent()
     offline = make_log(env) if make_log else None
     if reward is not None:
         env = _paying(env, reward)
-    result = run(agent, env, episodes, seed, offline, progress=False, **run_options(options))
+    result = run(
+        agent, env, seed=seed, offline=offline, progress=False, **budget, **run_options(options)
+    )
     has_worst = result.reward_given and modelled(env)
     worst = _worst_gaps(agent, task_of(env, options, offline), search) if has_worst else {}
     return {
@@ -75,24 +77,41 @@ def _worst_gaps(explorer: Any, task: Task, search: bool) -> dict[str, float | No
 def curve(result: Result) -> dict[str, list[float]]:
     """The run at its checkpoints. An offline-only run has one, at episode 0.
 
-    The value is the mean over the episodes since the last checkpoint. If some went unscored, it is
-    that of the checkpoint's own episode, and there is no cumulative regret.
+    The value is the mean over the episodes that ended since the last checkpoint; where none did, it
+    stays as it was. If some went unscored, it is that of the checkpoint's own episode, and there is
+    no cumulative regret. An episode that was cut short counts towards neither.
     """
     if not result.episodes:
-        return {"episode": [0], "deployments": [0], "value": [np.nan], "regret": [np.nan]}
-    episode = _checkpoints(np.flatnonzero(~np.isnan(result.values)) + 1, result.episodes)
+        at_start: dict[str, list[float]] = {"episode": [0], "step": [0], "deployments": [0]}
+        return at_start | {"value": [np.nan], "regret": [np.nan]}
+    if result.unit == "steps" and not result.thinned:
+        step = _checkpoints(np.arange(result.ended_at[0], result.steps + 1), result.steps)
+        episode = np.searchsorted(result.ended_at, step, side="right")
+    else:
+        episode = _checkpoints(np.flatnonzero(~np.isnan(result.values)) + 1, result.episodes)
+        step = result.ended_at[episode - 1]
     if result.thinned:
         value, regret = result.values[episode - 1], np.full(len(episode), np.nan)
     else:
-        starts = np.append(0, episode[:-1])
-        value = np.add.reduceat(result.values, starts) / (episode - starts)
-        regret = np.cumsum(result.regret)[episode - 1]
+        whole = np.minimum(episode, np.count_nonzero(~np.isnan(result.values)))
+        value = _means_between(result.values, whole)
+        regret = np.cumsum(result.regret)[whole - 1]
     return {
         "episode": episode.tolist(),
+        "step": step.tolist(),
         "deployments": np.searchsorted(result.deployed_at, episode).tolist(),
         "value": value.tolist(),
         "regret": regret.tolist(),
     }
+
+
+def _means_between(values: Floats, ends: Ints) -> Floats:
+    if not ends[-1]:
+        return np.full(len(ends), np.nan)
+    distinct, which = np.unique(ends, return_inverse=True)
+    starts = np.append(0, distinct[:-1])
+    means: Floats = np.add.reduceat(values[: ends[-1]], starts) / (distinct - starts)
+    return means[which]
 
 
 def measure_env(
@@ -171,9 +190,9 @@ def _paying(env: Env, reward: str) -> Env:
     return le.LinearMDPEnv(mdp, base.reward_noise, sensor=base.sensor)
 
 
-def _checkpoints(scored: Ints, episodes: int) -> Ints:
-    """Scored episodes, counted from 1, evenly spread after a few early ones for log axes."""
-    even = np.linspace(0, episodes, _EVEN_CHECKPOINTS + 1)[1:]
+def _checkpoints(scored: Ints, last: int) -> Ints:
+    """Scored episodes or steps, from 1, evenly spread after a few early ones for log axes."""
+    even = np.linspace(0, last, _EVEN_CHECKPOINTS + 1)[1:]
     wanted = np.round(np.append(np.geomspace(1, even[0], _EARLY_CHECKPOINTS), even))
     return np.unique(scored[np.searchsorted(scored, wanted)])
 

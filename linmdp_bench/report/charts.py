@@ -13,6 +13,7 @@ from matplotlib.collections import PolyCollection
 from linmdp_bench.report.canvas import Chart, Panel
 from linmdp_bench.report.reach import NAMED_REWARDS
 from linmdp_bench.report.selection import (
+    COLUMNS,
     at_largest_budget,
     by_seed,
     curves_by_seed,
@@ -23,6 +24,7 @@ from linmdp_bench.report.selection import (
     measured,
     own_reward,
     panels,
+    unit_of,
 )
 from linmdp_bench.report.styles import OPTIMUM, UNIFORM
 from linmdp_bench.report.summary import MEANINGS
@@ -53,7 +55,7 @@ def gap_chart(results: Results) -> Chart:
         "episodes since the last checkpoint; or their return, where V* is unknown. Offline-only "
         "agents are level lines. Where only some episodes were scored, those are shown, unjoined."
     )
-    title = "Gap during learning"
+    title = f"{'Gap' if rows['optimal_value'].notna().any() else 'Return'} during learning"
     return Chart("gap", title, caption, shown, _draw_gap, shared="y" if apart else None)
 
 
@@ -61,11 +63,13 @@ def deployment_chart(results: Results) -> Chart:
     rows = at_largest_budget(own_reward(results.curves))
     shown = _panels_of(rows, rows["episode"] > 0, results.options.side_by_side)
     caption = (
-        "How many policies had been deployed by each episode. A mixture counts as one. Agents "
+        "How many policies had been deployed so far. A mixture counts as one. Agents "
         "whose counts agree to within 5% in every panel share a line."
     )
     draw = partial(_draw_deployments, lines=_shared_lines([here for _, here in shown]))
-    return Chart("deployments", "Episodes against deployments", caption, shown, draw)
+    return Chart(
+        "deployments", f"{results.unit.capitalize()} against deployments", caption, shown, draw
+    )
 
 
 def final_gap_chart(results: Results) -> Chart:
@@ -85,8 +89,9 @@ def final_gap_chart(results: Results) -> Chart:
     return Chart("final-gap", "Gap at the end", caption, shown, _draw_final_gap, size)
 
 
-def worst_gap_chart(results: Results, against: str = "episodes") -> Chart:
-    """`against` is "episodes" or "deployments"."""
+def worst_gap_chart(results: Results, against: str | None = None) -> Chart:
+    """`against` is "deployments", "episodes" or "steps"; by default what the budgets count."""
+    against = against or results.unit
     name, rows = measured(results, "worst_gap")
     caption = f"{MEANINGS[results.worst]} No reward totals more than 1. Each point is one budget."
     if (rows["reward"] != "").any():
@@ -134,15 +139,17 @@ def _draw_references(panel: Panel, rows: pd.DataFrame, gaps: bool, upright: bool
 def _draw_regret(panel: Panel, rows: pd.DataFrame) -> None:
     for place, (series, style) in enumerate(panel.agents(rows)):
         _band(panel, series, "regret", style, place)
-    end, top = rows["episode"].max(), panel.axes.get_ylim()[1]
-    uniform = end * _uniform_gap(rows)
+    end, top = rows["spent"].max(), panel.axes.get_ylim()[1]
+    # Under a budget of steps, the episodes of uniform play are known only where all are H long.
+    episodes = end if unit_of(rows) == "episodes" else end / rows["horizon"].max()
+    uniform = episodes * _uniform_gap(rows)
     shares = np.geomspace(1 / end, 1, 200)  # Many points, since a log scale bends the line.
     panel.axes.plot(end * shares, uniform * shares, **panel.entry("uniform policy", UNIFORM))
     panel.level(0, "optimum", OPTIMUM)
     # A uniform policy far above everything else leaves the panel, so as not to flatten the rest.
     top = max(top, 1.03 * uniform) if uniform < 1.5 * top else 1.1 * top
     panel.axes.set(xlim=(0, None), ylim=(-0.03 * top, top))
-    panel.label("episodes", "cumulative regret", rows)
+    panel.label(unit_of(rows), "cumulative regret", rows)
 
 
 def _draw_gap(panel: Panel, rows: pd.DataFrame) -> None:
@@ -151,13 +158,13 @@ def _draw_gap(panel: Panel, rows: pd.DataFrame) -> None:
     for place, (series, style) in enumerate(panel.agents(rows)):
         if (series["episode"] == 0).any():
             level = np.array(mean(series[f"final_{y}"]))[:, None]
-            episodes = np.linspace(0, rows["episode"].max(), 41)
-            _shaded_line(panel, episodes, level.repeat(len(episodes), axis=1), style, place)
+            spent = np.linspace(0, rows["spent"].max(), 41)
+            _shaded_line(panel, spent, level.repeat(len(spent), axis=1), style, place)
         else:
             _band(panel, series, y, style, place)
     _draw_references(panel, rows, known)
     panel.axes.set_xlim(0, None)
-    panel.label("episodes", "gap of the policy played" if known else "return", rows)
+    panel.label(unit_of(rows), "gap of the policy played" if known else "return", rows)
 
 
 def _shared_lines(rows_by_panel: list[pd.DataFrame]) -> dict[str, list[str]]:
@@ -187,18 +194,18 @@ def _draw_deployments(panel: Panel, rows: pd.DataFrame, lines: dict[str, list[st
     panel.note_failures(rows)
     panel.logarithmic("x")
     panel.logarithmic("y")
-    panel.label("episodes", "deployments")
+    panel.label(unit_of(rows), "deployments")
 
 
 def _band(panel: Panel, series: pd.DataFrame, y: str, style: dict[str, Any], place: int) -> None:
     samples = curves_by_seed(series, y)
-    episodes = samples.columns.to_numpy(float)
-    if not len(episodes):
+    spent = samples.columns.to_numpy(float)
+    if not len(spent):
         return
     if flagged(series, "thinned").any():
-        panel.bars(episodes, means(samples), style | {"linestyle": "none"})
+        panel.bars(spent, means(samples), style | {"linestyle": "none"})
     else:
-        _shaded_line(panel, episodes, means(samples), style, place)
+        _shaded_line(panel, spent, means(samples), style, place)
 
 
 def _shaded_line(panel: Panel, x: Any, y: Any, style: dict[str, Any], place: int) -> None:
@@ -255,10 +262,10 @@ def _row_names(rows: pd.DataFrame) -> list[str]:
     """Agents, with whatever makes a comparison between them unequal."""
     names, budgets_differ = [], rows.loc[rows["episode"] > 0, "budget"].nunique() > 1
     for (agent,), series in groups(rows, ["legend"]):
-        episodes = series["episode"].max()
+        spent, unit = series["spent"].max(), unit_of(series).replace("episodes", "ep.")
         notes = {
             "reward given": series["reward_given"].any(),
-            f"{episodes:,.0f} ep.": budgets_differ and episodes > 0,
+            f"{spent:,.0f} {unit}": budgets_differ and spent > 0,
             f"{failed(series)} failed": failed(series),
         }
         names.append(", ".join([agent, *(note for note, holds in notes.items() if holds)]))
@@ -270,7 +277,7 @@ def _draw_worst_gap(panel: Panel, rows: pd.DataFrame, x: str, y: str, targets: l
     logarithmic = centres.min() > 1e-6 and centres.max() > 5 * centres.min()
     for series, style in panel.agents(rows):
         if not (series := series.dropna(subset="measure")).empty:
-            costs = by_seed(series, "budget", "episode" if x == "episodes" else x).mean()
+            costs = by_seed(series, "budget", COLUMNS.get(x, x)).mean()
             gaps = means(by_seed(series, "budget", "measure"))
             panel.bars(costs.to_numpy(), gaps, style, whole=False)
     for target in targets:

@@ -34,9 +34,9 @@ def difference(
     """The mean of agent `a`'s `measure` minus agent `b`'s, with Student's 95% interval.
 
     Runs are paired by seed, at the largest budget that both had. `measure` is "regret", "gap",
-    "value", "worst_gap", "panel_gap", "episodes", "deployments" or "seconds". `env` and `log`
-    choose one if the study has several. An agent that ran both with and without the log is named
-    as in the legends: "HyQ, no log".
+    "value", "worst_gap", "panel_gap", "episodes", "steps", "deployments" or "seconds". `env` and
+    `log` choose one if the study has several. An agent that ran both with and without the log is
+    named as in the legends: "HyQ, no log".
     """
     results = as_results(results).select(env=env or (), log=log or ())
     require_known("measure", [measure], NAMES)

@@ -10,6 +10,7 @@ import pandas as pd
 from linmdp_bench.names import swept_by, value_text
 from linmdp_bench.report.reach import ALLOWED, cost_of, fewest_deployments, sweeps_deployments
 from linmdp_bench.report.selection import (
+    COLUMNS,
     at_largest_budget,
     by_seed,
     curves_by_seed,
@@ -133,9 +134,10 @@ def _series(runs: pd.DataFrame, asked: Relation, categories: list[str]) -> Itera
         limited = runs[swept] if asked.is_cost else at_largest_budget(runs[swept])
         limited = without_argument(limited.assign(point=limited["agent"]), "agent", "deployments")
         runs = pd.concat([fixed, limited]).sort_index().assign(x=runs["deployments"])
-    elif x in ("episodes", "target"):
+    elif x in ("episodes", "steps", "target"):
         # An offline agent plays nothing, but its log may follow the budget.
-        played = runs["episode"].mask(runs["episode"] == 0, runs["budget"])
+        logged = runs["budget"].where(runs["unit"].eq(x) | (x == "target"))
+        played = runs[COLUMNS.get(x, "spent")].mask(runs["episode"] == 0, logged)
         runs = runs.assign(point=runs["budget"], x=played)
     else:
         runs = _along_a_sweep(runs if asked.is_cost else at_largest_budget(runs), x, categories)
@@ -181,7 +183,7 @@ def _cost_line(series: pd.DataFrame, asked: Relation, targets: list[float]) -> L
         if "limited" in runs and runs["limited"].all():
             costs.append(fewest_deployments(runs, target))
         else:
-            costs.append(cost_of(runs, "episode" if asked.y == "episodes" else asked.y, target))
+            costs.append(cost_of(runs, COLUMNS.get(asked.y, asked.y), target))
     y = np.column_stack([cost.draws for cost in costs])
     tried = np.array([sorted([cost.least, cost.most]) for cost in costs]).T
     return Line(series, np.array(places, float), y, np.array(list(map(estimate, y.T))).T, tried)
@@ -220,9 +222,9 @@ def growth_table(curves: pd.DataFrame) -> Table:
     curves = at_largest_budget(own_reward(curves))
     for _, series in groups(curves[~curves["reward_given"]], SERIES):
         if not (regret := curves_by_seed(series, "regret")).empty:
-            episodes = regret.columns.to_numpy(float)
-            late = episodes >= _LATE_SHARE * episodes[-1]
-            line = Line.of_means(series, episodes[late], regret.loc[:, late])
+            spent = regret.columns.to_numpy(float)
+            late = spent >= _LATE_SHARE * spent[-1]
+            line = Line.of_means(series, spent[late], regret.loc[:, late])
             said = remarks(series.drop_duplicates("run"), line.verdict)
             rows.append({**identity(series), "exponent": line.slope, "remarks": said})
     caption = (

@@ -82,7 +82,7 @@ def _parts(results: Results, drawn: Results) -> Iterator[Picture | Table]:
     for name in ("regret", "gap", "final-gap"):
         yield from figure(name, CHARTS[name](drawn))
     if (measured(drawn, "worst_gap")[1].groupby(SERIES)["budget"].nunique() > 1).any():
-        yield from figure("worst-gap", worst_gap_chart(drawn, "episodes"))
+        yield from figure("worst-gap", worst_gap_chart(drawn))
     yield from figure("worst-gap", worst_gap_chart(drawn, "deployments"))
     yield from figure("deployments", CHARTS["deployments"](drawn))
     yield from (summary_table(results), difference_table(drawn), aggregate_table(drawn))

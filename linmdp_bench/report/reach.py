@@ -32,7 +32,7 @@ NAMED_REWARDS = (
     "An agent that needs rewards is trained once for each named reward; its costs are summed and "
     "its gap is the largest on those rewards alone, which is an easier test."
 )
-_RATIO = "The ratio divides an agent's episodes by those of the rival that needs fewest."
+_RATIO = "The ratio divides an agent's cost by that of the rival that needs least."
 _FEWEST = "The least swept `deployments` whose mean gap, at the largest budget, meets the target."
 #: The column of the argument that limits an agent's deployments.
 ALLOWED = "agent.deployments"
@@ -117,7 +117,7 @@ def reach_tables(results: Results) -> Iterator[Table]:
         rows = [
             {
                 **identity(series),
-                "episodes": series["budget"].max(),
+                results.unit: series["budget"].max(),
                 **{f"to {each}": fewest_deployments(series, each).cell() for each in targets},
                 "remarks": remarks(series),
             }
@@ -127,7 +127,7 @@ def reach_tables(results: Results) -> Iterator[Table]:
 
 
 def _reach_rows(runs: pd.DataFrame, target: float, results: Results) -> list[dict[str, Any]]:
-    costs = [(series, cost_of(series, "episode", target)) for _, series in groups(runs, SERIES)]
+    costs = [(series, cost_of(series, "spent", target)) for _, series in groups(runs, SERIES)]
     measurable = [(series.iloc[0], cost) for series, cost in costs if not np.isnan(cost.draws[0])]
     rows = []
     for series, cost in costs:
@@ -142,7 +142,7 @@ def _reach_rows(runs: pd.DataFrame, target: float, results: Results) -> list[dic
         rows.append(
             {
                 **identity(series),
-                "episodes": cost.cell(),
+                results.unit: cost.cell(),
                 "deployments": cost_of(series, "deployments", target).cell("≥"),
                 "ratio": ratio,
                 "best rival": best if ratio else "",

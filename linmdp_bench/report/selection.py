@@ -19,10 +19,11 @@ NAMES = {
     "worst_gap": "worst gap",
     "panel_gap": "panel gap",
     "episodes": "episodes played",
+    "steps": "steps played",
     "deployments": "deployments",
     "seconds": "seconds",
 }
-_COLUMNS = {"gap": "final_gap", "value": "final_value", "episodes": "episode"}
+COLUMNS = {"gap": "final_gap", "value": "final_value", "episodes": "episode", "steps": "step"}
 
 
 def groups(rows: pd.DataFrame, by: list[str]) -> Iterator[tuple[tuple[Any, ...], pd.DataFrame]]:
@@ -36,6 +37,11 @@ def flagged(rows: pd.DataFrame, flag: str) -> "pd.Series[bool]":
 
 def is_estimated(rows: pd.DataFrame) -> bool:
     return bool(((rows["status"] == "ok") & ~flagged(rows, "exact")).any())
+
+
+def unit_of(rows: pd.DataFrame) -> str:
+    """What `budget` and `spent` count."""
+    return str(rows["unit"].iloc[0])
 
 
 def failed(rows: pd.DataFrame) -> int:
@@ -67,7 +73,7 @@ def over_rewards(runs: pd.DataFrame, worst: str) -> pd.DataFrame:
     no_model = (runs["status"] == "ok") & runs["panel_gap"].isna()
     kept = [runs[runs["reward_given"] & ~no_model]]
     for _, parts in groups(runs[named], [*SERIES, "budget", "seed"]):
-        costs = parts[["episode", "deployments"]].sum(skipna=False).to_dict()
+        costs = parts[["episode", "step", "spent", "deployments"]].sum(skipna=False).to_dict()
         kept.append(
             parts.iloc[:1].assign(
                 **{str(name): cost for name, cost in costs.items()},
@@ -86,7 +92,7 @@ def measured(results: Results, measure: str) -> tuple[str, pd.DataFrame]:
         runs = over_rewards(results.runs, measure)
     else:
         runs = own_reward(results.runs)
-    return NAMES[measure], runs.assign(measure=runs[_COLUMNS.get(measure, measure)])
+    return NAMES[measure], runs.assign(measure=runs[COLUMNS.get(measure, measure)])
 
 
 def reswept(runs: pd.DataFrame, kind: str, swept: Sequence[dict[str, Any]]) -> pd.DataFrame:
@@ -167,12 +173,13 @@ def curves_by_seed(rows: pd.DataFrame, y: str) -> pd.DataFrame:
     """`by_seed` along runs, at the checkpoints of the shortest.
 
     Agents that stop by themselves end at different times. Any later mean would be over the slower
-    seeds alone.
+    seeds alone, and one before every seed has ended an episode over the faster.
     """
-    samples = by_seed(rows, "episode", y)
+    samples = by_seed(rows, "spent", y)
     if samples.empty:
         return samples
     curves = [curve.dropna() for _, curve in samples.iterrows()]
-    episodes = min((curve.index for curve in curves), key=max)
-    values = [np.interp(episodes, curve.index, curve) for curve in curves]
-    return pd.DataFrame(values, samples.index, episodes)
+    spent = min((curve.index for curve in curves), key=max)
+    spent = spent[spent >= max(curve.index[0] for curve in curves)]
+    values = [np.interp(spent, curve.index, curve) for curve in curves]
+    return pd.DataFrame(values, samples.index, spent)

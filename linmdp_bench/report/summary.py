@@ -14,6 +14,7 @@ from linmdp_bench.report.selection import (
     is_estimated,
     log_use,
     over_rewards,
+    unit_of,
 )
 from linmdp_bench.report.tables import Table, number
 from linmdp_bench.results import KINDS, SERIES, Results
@@ -70,8 +71,10 @@ def summary_table(results: Results) -> Table:
 
 def _summary(rows: pd.DataFrame) -> dict[str, Any]:
     rewards, reward_given = rows[["reward", "reward_given"]].iloc[0]
+    an_episode = rows["horizon"].fillna(1) if unit_of(rows) == "steps" else 1
     return {
         **identity(rows),
+        "steps": rows["step"].mean() if unit_of(rows) == "steps" else None,
         "episodes": rows["episode"].mean(),
         "deployments": rows["deployments"].mean(),
         "regret": None if rewards or reward_given else mean(rows["regret"]),
@@ -83,7 +86,7 @@ def _summary(rows: pd.DataFrame) -> dict[str, Any]:
             rows,
             "reward given" * bool(reward_given),
             "only some episodes scored" * bool(flagged(rows, "thinned").any()),
-            "stopped early" * bool((rows["episode"].between(1, rows["budget"] - 1)).any()),
+            "stopped early" * bool(rows["spent"].between(1, rows["budget"] - an_episode).any()),
             rewards and f"trained on {rewards}",
         ),
     }

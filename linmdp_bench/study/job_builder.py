@@ -14,7 +14,8 @@ import numpy as np
 
 import linmdp_envs as le
 from linmdp_agents import Traits, traits_of
-from linmdp_agents.loop.interface import checked_budget
+from linmdp_agents.loop.interface import budget_of
+from linmdp_agents.loop.task import Task
 from linmdp_bench.jobs import recipes
 from linmdp_bench.jobs.by_value import Sent
 from linmdp_bench.jobs.job import Job, distributions_of
@@ -82,9 +83,9 @@ class JobBuilder:
                 jobs["log"] = measuring
         with within(f"agent {run.agent.label!r} on {run.env.label}"):
             deciding = log if follows_log(run.options) else None
-            code = self._options(env, deciding, run.options)
+            task, code = self._task(env, deciding, run.options)
             jobs = {"env": _env_job(env, deciding, run.options, code), **jobs}
-            return jobs | {"run": self._run_job(run, env, log, code)}
+            return jobs | {"run": self._run_job(run, env, log, task, code)}
 
     def _log_job(self, run: Run, env: _Part, arguments: Arguments) -> tuple[Job, _Part]:
         """The job that measures a log, and the log that this run gets."""
@@ -92,6 +93,8 @@ class JobBuilder:
             log = measured = self._stored_log(env, arguments)
         else:
             log = self._generated_log(env, arguments)
+            if log.settings["size"] == "episodes" != run.unit:
+                raise ValueError("size = 'episodes' needs budgets of episodes; give a number")
             size = run.budget if log.settings["size"] == "episodes" else log.settings["size"]
             # Its nu depends on neither size nor seed, so all runs share one measurement.
             measured = _drawn(log, arguments, size=1, seed=0)
@@ -100,17 +103,19 @@ class JobBuilder:
         work = partial(measure_log, env.make, measured.make)
         return _job(settings, work, env.code | log.code), log
 
-    def _run_job(self, run: Run, env: _Part, log: _Part | None, code: UserCode) -> Job:
+    def _run_job(self, run: Run, env: _Part, log: _Part | None, task: Task, code: UserCode) -> Job:
         agent = self._agent(run.agent.block.name, run.agent.arguments(run.budget))
         code |= agent.code | (log.code if log else UserCode())
         traits = traits_of(agent.built)
-        if (base := modelled(env.built)) and traits.plays:
-            checked_budget(agent.built, run.budget, base.mdp.horizon)
+        if task.known and traits.plays:
+            length = task.features.horizon if run.unit == "steps" else 1
+            episodes = le.checks.integer(run.unit, run.budget, length) // length
+            budget_of(agent.built, episodes, task.features)
         if rewards := run.agent.block.rewards:
             self._check_rewards(env, rewards)
         rest: Arguments = {
             "reward": run.reward,
-            "episodes": run.budget if traits.plays else 0,
+            run.unit: run.budget if traits.plays else 0,
             "seed": run.seed,
             "options": run.options,
         }
@@ -138,11 +143,12 @@ class JobBuilder:
         return replace(part, code=code | library)
 
     @_once
-    def _options(self, env: _Part, log: _Part | None, options: Arguments) -> UserCode:
-        """The code behind a task, once it is checked that the options of `run` fit it."""
+    def _task(self, env: _Part, log: _Part | None, options: Arguments) -> tuple[Task, UserCode]:
+        """What `run` makes of the environment with these options, and the code behind that."""
         check = partial(task_of, env.built, options, log.built if log else None)
         code = env.code | (log.code if log else UserCode())
-        return code | self._traced(check, recipes.option_paths(options), code)[1]
+        task, of_options = self._traced(check, recipes.option_paths(options), code)
+        return task, code | of_options
 
     @_once
     def _check_rewards(self, env: _Part, names: list[str]) -> None:

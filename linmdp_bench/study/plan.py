@@ -41,6 +41,7 @@ class Plan:
         return {
             "title": study.title,
             "description": study.description,
+            "unit": study.unit,
             "worst_gap": study.worst_gap,
             "report": study.report.model_dump(exclude_defaults=True),
             "agents": {a.title: {"name": a.name, "note": a.note} for a in study.agent},
@@ -130,14 +131,14 @@ def _runs(study: Study, builder: JobBuilder) -> Iterator[Run]:
             if env.block.title not in (block.envs or [env.block.title]):
                 continue
             with within(f"agent {agent.label!r}"):
-                if not (budgets := block.episodes or env.block.episodes or study.episodes):
-                    raise ValueError("episodes is missing; set it at the top of the study")
+                if not (budgets := block.budgets or env.block.budgets or study.budgets):
+                    raise ValueError(f"{study.unit} is missing; set it at the top of the study")
                 traits = builder.traits(agent, min(budgets))
                 given = _logs_for(block, traits, here, env.label)
             rewards: list[str | None] = [*block.rewards] if block.rewards else [None]
             seeds = block.seeds or study.seeds
             for log, reward, budget, seed in product(given, rewards, sorted(budgets), seeds):
-                yield Run(env, log, agent, reward, budget, seed, traits)
+                yield Run(env, log, agent, reward, budget, study.unit, seed, traits)
 
 
 def gets_a_log(traits: Traits) -> bool:
@@ -198,7 +199,7 @@ def _serves(run: Run, relation: Relation) -> bool:
     for variant, chosen in zip(variants.values(), blocks, strict=True):
         if chosen and (variant.block.title if variant else NO_LOG) not in chosen:
             return False
-    if relation.x in ("episodes", "deployments", "target"):
+    if relation.x in ("episodes", "steps", "deployments", "target"):
         return True
     kind, name = swept_by(relation.x)
     swept = variant.swept if (variant := variants[kind]) else {}

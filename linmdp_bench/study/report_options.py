@@ -12,14 +12,22 @@ from linmdp_bench.study.fields import Gap, Keys, Label, Names, distinct, listed
 
 #: What a formula may use, beside x, y and swept arguments.
 FACTS = ("states", "actions", "dim", "horizon", "lambda_star", "transfer", "budget", "target")
-_MEASURED = ("episodes", "deployments", "target", "lambda_star", "transfer")
+_MEASURED = ("episodes", "steps", "deployments", "target", "lambda_star", "transfer")
 
 #: The labels of each kind of block, and the values of each swept argument.
 Titles = Mapping[str, Iterable[str]]
 Swept = Mapping[str, list[Any]]
 Figure = Literal["regret", "gap", "final-gap", "deployments", "worst-gap", "scaling"]
 Measure = Literal[
-    "regret", "gap", "value", "worst_gap", "panel_gap", "episodes", "deployments", "seconds"
+    "regret",
+    "gap",
+    "value",
+    "worst_gap",
+    "panel_gap",
+    "episodes",
+    "steps",
+    "deployments",
+    "seconds",
 ]
 Scale = Literal["linear", "log", "symlog"]
 Gaps = Annotated[list[Gap], AfterValidator(distinct), BeforeValidator(listed)]
@@ -87,7 +95,7 @@ class Relation(Keys):
     @model_validator(mode="after")
     def _axes_go_together(self) -> Self:
         if self.x == "target" and not self.is_cost:
-            raise ValueError("x = 'target' needs y = 'episodes' or 'deployments'")
+            raise ValueError("x = 'target' needs y = 'episodes', 'steps' or 'deployments'")
         if self.x == self.y:
             raise ValueError(f"y = {self.y!r} needs the `target` gap to reach, and another x")
         if self.x in (self.worst_over or ()):
@@ -97,7 +105,7 @@ class Relation(Keys):
     @property
     def is_cost(self) -> bool:
         has_target = self.target is not None or self.x == "target"
-        return has_target and self.y in ("episodes", "deployments")
+        return has_target and self.y in ("episodes", "steps", "deployments")
 
     @property
     def measure(self) -> Measure:

@@ -4,7 +4,7 @@
 
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
@@ -12,6 +12,7 @@ from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 from pydantic import BeforeValidator, ConfigDict, Field, FiniteFloat, JsonValue, model_validator
 
 from linmdp_agents import Traits
+from linmdp_agents.loop.result import Unit
 from linmdp_bench.names import NO_LOG, is_tied, labelled, require_known, within
 from linmdp_bench.study.fields import MOST_RUNS, SOME, Budgets, Count, Keys, Label, Names, Seeds
 from linmdp_bench.study.report_options import ReportOptions
@@ -54,6 +55,17 @@ class RunOptions(Keys):
     score_every: Count | None = None
 
 
+class Budgeted(Keys):
+    """A table that may give budgets, each of which is a separate run."""
+
+    episodes: Budgets | None = None
+    steps: Budgets | None = None
+
+    @property
+    def budgets(self) -> list[int] | None:
+        return self.episodes or self.steps
+
+
 class Block(Keys):
     """A table whose other keys are arguments, of which `sweep` tries every combination."""
 
@@ -92,9 +104,10 @@ class Block(Keys):
             yield dict(zip(self.sweep, values, strict=True))
 
 
-class EnvBlock(Block):
+class EnvBlock(Block, Budgeted):
+    model_config = Block.model_config
+
     id: str
-    episodes: Budgets | None = None
     run: RunOptions = RunOptions()
 
     @property
@@ -111,13 +124,14 @@ class LogBlock(Block):
         return self.label or str(next(filter(None, named), "log"))
 
 
-class AgentBlock(Block):
+class AgentBlock(Block, Budgeted):
+    model_config = Block.model_config
+
     name: str
     note: str = ""
     envs: Names | None = None
     logs: Names | None = None
     rewards: Names | None = None
-    episodes: Budgets | None = None
     seeds: Seeds | None = None
     run: RunOptions = RunOptions()
 
@@ -126,16 +140,25 @@ class AgentBlock(Block):
         return self.label or self.name.rpartition(":")[2]
 
 
-class Study(Keys):
+class Study(Budgeted):
     title: Label | None = None
     description: str = ""
-    episodes: Budgets | None = None
     seeds: Seeds
     worst_gap: Literal["search", "panel"] = "search"
     env: Annotated[list[EnvBlock], Field(min_length=1)]
     log: list[LogBlock] = []
     agent: Annotated[list[AgentBlock], Field(min_length=1)]
     report: ReportOptions = ReportOptions()
+
+    @property
+    def unit(self) -> Unit:
+        return "steps" if any(x.steps for x in (self, *self.env, *self.agent)) else "episodes"
+
+    @model_validator(mode="after")
+    def _budgets_are_comparable(self) -> Self:
+        if self.unit == "steps" and any(x.episodes for x in (self, *self.env, *self.agent)):
+            raise ValueError("episodes and steps each set budgets: give them all in one of the two")
+        return self
 
     @model_validator(mode="after")
     def _references_are_known(self) -> Self:
@@ -158,10 +181,17 @@ class Study(Keys):
 
 
 def _titles(kind: str, blocks: Sequence[Block]) -> list[str]:
-    titles = Counter(block.title for block in blocks)
-    if repeated := [title for title, count in titles.items() if count > 1]:
-        raise ValueError(f"two [[{kind}]] blocks are called {repeated[0]!r}; give each a label")
-    return list(titles)
+    for one, other in itertools.combinations(blocks, 2):
+        if one.title == other.title and not _one_agent_on_other_envs(one, other):
+            raise ValueError(f"two [[{kind}]] blocks are called {one.title!r}; give each a label")
+    return list(dict.fromkeys(block.title for block in blocks))
+
+
+def _one_agent_on_other_envs(one: Block, other: Block) -> bool:
+    if not (isinstance(one, AgentBlock) and isinstance(other, AgentBlock)):
+        return False
+    is_apart = one.envs and other.envs and set(one.envs).isdisjoint(other.envs)
+    return bool(is_apart) and (one.name, one.note) == (other.name, other.note)
 
 
 B = TypeVar("B", bound=Block)
@@ -190,6 +220,7 @@ class Run:
     agent: Variant[AgentBlock]
     reward: str | None
     budget: int
+    unit: Unit
     seed: int
     traits: Traits
 

@@ -288,7 +288,7 @@ def test_a_version_1_folder_opens_without_its_study_or_code():
     assert pd.read_csv("old/tables/summary.csv")["panel gap"][1] == pytest.approx(0.694625)
     assert plot_worst_gap("old").get_ylabel() == "panel gap"
 
-    edit(Path("old/study.json"), '"version": 1', '"version": 3')
+    edit(Path("old/study.json"), '"version": 1', '"version": 4')
     with pytest.raises(ValueError, match="upgrade linmdp"):
         load_results("old")
 
@@ -300,3 +300,4 @@ def test_a_version_2_folder_gives_the_table_that_it_was_stored_with(figures):
     assert "Cumulative regret against ridge" in write_report("old").read_text()
     expected = pd.read_csv(stored / "results.csv")
     pd.testing.assert_frame_equal(pd.read_csv("old/results.csv")[expected.columns], expected)
+    assert set(load_results("old")["unit"]) == {"episodes"}
