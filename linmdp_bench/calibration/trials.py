@@ -71,7 +71,7 @@ def bootstrap(
     # Every resample has the same points, with other weights.
     backups, values = [Following(as_policy(policy, problem.domain)) for policy in policies], []
     for resample in range(1 + _RESAMPLES):
-        counts = 1.0 * rng.multinomial(n, np.full(n, 1 / n)) if resample else np.ones(n)
+        counts = np.ones(n) * (rng.multinomial(n, np.full(n, 1 / n)) if resample else 1)
         fit = model.refitted(replace(problem.tuples, weight=counts[units[problem.rows]])).fit
         points, chances = problem.start
         if len(first := problem.first_rows):

@@ -6,12 +6,13 @@ import pickle
 import gymnasium as gym
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 import linmdp_agents as la
 import linmdp_envs as le
 from benchmarks import plane_lock
 from linmdp_agents import LayerwiseDesign, next_mixture, run
-from linmdp_agents.from_log.certificate import Certificate, check_linearity
+from linmdp_agents.from_log.certificate import Certificate, certify, check_linearity
 from linmdp_agents.from_log.misfit import lack_of_fit
 from linmdp_agents.reward_free import layerwise
 from linmdp_agents.reward_free.budget import growth_to
@@ -165,6 +166,23 @@ def test_the_certificate_holds_where_it_is_tight(n_states, episodes):
         agent, result = explored(twins(n_states), episodes, seed)
         ratios.append(worst_gap_of_twins(result.data, n_states) / agent.certificate)
     assert np.mean(np.greater(ratios, 1)) <= 0.1 and max(ratios) > 0.6
+
+
+def test_the_sampling_term_reaches_the_quantile_of_the_twins_gap():
+    """Their gap is twice the difference of two frequencies, and so half normal."""
+    env, n = le.LinearMDPEnv(twins(2)), 10_000
+    logs = (le.generate_dataset(env, "uniform", n, seed) for seed in range(15))
+    models = (la.EmpiricalModel(env.mdp.feature_map, log) for log in logs)
+    terms = [certify(known, delta=0.01).sampling for known in models]
+    assert np.mean(terms) == pytest.approx(norm.ppf(0.995) * 2 / math.sqrt(n), rel=0.1)
+
+
+def test_the_certificate_allows_for_a_first_state_that_the_log_lacks():
+    """The pooled rows leave no doubt about what follows, but only 20 of them are starts."""
+    step = 1 * (np.arange(20_000) >= 20)
+    log = le.Transitions(step, 0 * step, 0 * step, None, 0 * step, step < 0)
+    bound = certificate_from_log(le.OneHotFeatures(3, 2, 1), log, stationary=True)
+    assert bound > 2 * math.log(20) / 20
 
 
 @pytest.mark.parametrize(

@@ -108,14 +108,21 @@ def test_a_first_state_that_the_log_lacks_is_allowed_for():
     assert la.gap_bound(FIRST, log, **known) > 2.5 / n
 
 
-def test_the_gap_bound_allows_for_the_sampling_of_first_states():
-    held = 0
+def test_first_states_are_a_sample_too():
+    held = inside = 0
     for rng in map(np.random.default_rng, range(30)):
         state, action = rng.integers(2, size=20_400), rng.integers(2, size=20_400)
         columns = {"state": state, "action": action, "next_state": state}
         log = table(step=1 * (np.arange(20_400) >= 400), reward=1.0 * state * action, **columns)
-        held += la.gap_bound(np.zeros(2, int), log, horizon=1, stationary=True, **UNIT) >= 0.5
-    assert held >= 27
+        known = {"horizon": 1, "stationary": True, **UNIT}
+        held += la.gap_bound(np.zeros(2, int), log, **known) >= 0.5
+        inside += holds(la.value_interval(np.ones(2, int), log, **known), 0.5)
+    assert held >= 27 and inside >= 25
+
+
+def test_the_gap_bound_allows_for_a_reward_that_a_rare_action_has_not_shown():
+    log = bandit(np.zeros(10_000), action=1 * (np.arange(10_000) < 100))
+    assert 1 / 100 < la.gap_bound(FIRST, log, start=0, **UNIT) < 4 / 100
 
 
 def test_extrapolation_gives_negative_weight_to_what_the_log_lacks():
@@ -247,6 +254,18 @@ def test_the_interval_allows_for_the_error_of_the_correction():
         log = bandit(rng.normal(size=4000), rng.integers(5, size=4000), rng.integers(8, size=4000))
         held += holds(la.value_interval(la.fit_policy(la.FQI(), log), log, 0.8), 0)
     assert held >= 0.75 * 150
+
+
+def test_the_upper_end_allows_for_the_refits_being_worse():
+    """Each pair has about three rows, so a refit often lacks the one that shows the best action."""
+    rng, held = np.random.default_rng(0), 0
+    pays = 1.0 * (rng.integers(4, size=(2000, 1)) == np.arange(4))
+    for _ in range(10):
+        state, action = np.arange(24_000) % 2000, rng.integers(4, size=24_000)
+        log = bandit(pays[state, action] + rng.normal(0, 0.5, 24_000), state, action)
+        policy = la.fit_policy(la.FQI(), log)
+        held += holds(la.value_interval(policy, log), (policy.table * pays).sum() / 2000)
+    assert held >= 9
 
 
 def test_a_policy_fitted_on_half_of_the_log_keeps_its_lower_end():

@@ -53,10 +53,12 @@ def certify(model: EmpiricalModel, delta: float) -> Certificate:
         return Certificate(0.0, 0.0)
     if (unseen := _unseen_term(model, delta)) >= LARGEST_GAP:
         return Certificate(0.0, LARGEST_GAP)
-    rows, rng = model.summary(_LEAST_SHARE), np.random.default_rng(0)
+    counts = np.asarray((rows := model.summary(_LEAST_SHARE)).weight)
+    # The log decides the seed. With a fixed one, like logs would share their Monte Carlo error.
+    rng = np.random.default_rng(int(counts @ np.arange(len(counts))))
     search = _ErrorSearch(model.refitted(rows), rng)
     # The Bayesian bootstrap weighs each tuple by an exponential draw, and n of those make a gamma.
-    resamples = (replace(rows, weight=rng.gamma(rows.weight)) for _ in range(_RESAMPLES))
+    resamples = (replace(rows, weight=rng.gamma(counts)) for _ in range(_RESAMPLES))
     errors = [search.worst(model.refitted(resample).fit) for resample in resamples]
     # A sub-Gaussian variable exceeds its mean by so many deviations with a chance of at most delta.
     deviations = math.sqrt(2 * math.log(1 / delta))

@@ -6,6 +6,7 @@ result is evaluated on that fold alone.
 
 import copy
 from functools import cached_property
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ from linmdp_agents.offline.pevi import PEVI
 from linmdp_envs import Policy
 from linmdp_envs.arrays import Bools, Floats
 from linmdp_envs.available import among
-from linmdp_envs.policies import action_probabilities
+from linmdp_envs.policies import BasePolicy, action_probabilities
 
 #: Five folds cost four fits' time, and two cost one. A log of more rows than this gets two.
 _FOLDS, _MANY_ROWS = 5, 250_000
@@ -81,7 +82,7 @@ class CrossFitting:
         distances = [_distance(chances, fitted) for _, fitted in self._candidates]
         nearest = int(np.argmin(distances))
         fitted = self._candidates[nearest][1]
-        # A policy that is no nearer to it than chance or the logged actions are owes it nothing.
+        # Uniform play and the logged actions owe nothing to the noise, nor does what is farther.
         taken = np.concatenate([rows.action for _, rows in self._compared])
         blind = np.eye(chances.shape[1])[taken], self._chances(None)
         if distances[nearest] + NO_EPISODES >= min(_distance(x, fitted) for x in blind):
@@ -118,7 +119,7 @@ class CrossFitting:
         """None if every fold gives the same policy, since then noise has decided nothing."""
         values, problem, folds = self._values, self._problem, self._folds
         refits = [self._refitted(agent, ~fold) for fold in folds]
-        distance = np.mean([_distance(self._chances(refit), fitted) for refit in refits])
+        distance = fmean([_distance(self._chances(refit), fitted) for refit in refits])
         if distance <= NO_EPISODES:
             return None
         held_out, in_sample, by_episode = [], [], []
@@ -128,7 +129,7 @@ class CrossFitting:
             held_out.append(influence.value)
             by_episode.append(influence.by_episode(route.values.problem))
             in_sample.append(values.model.value(values.sweep(Following(refit), centres=centres)))
-        return _CrossFit(np.mean(held_out), np.mean(in_sample), np.mean(by_episode, 0), distance)
+        return _CrossFit(fmean(held_out), fmean(in_sample), np.mean(by_episode, 0), distance)
 
     def _held_out_sweep(self, route: Route, fold: Bools, centres: Floats) -> FittedPolicy:
         """A fold covers less than the log. Where it is silent, the other folds' Q stands in.
@@ -150,10 +151,8 @@ class CrossFitting:
 
         def adjust(q: StepQ) -> StepFunction:
             own, rows = as_linear(q), values.model.steps[q.h].tuples[:_MOST_COMPARED_ROWS]
-            points, taken = (
-                points_of(values.problem.features, q.h, rows.state),
-                (np.arange(len(rows)), rows.action),
-            )
+            points = points_of(values.problem.features, q.h, rows.state)
+            taken = np.arange(len(rows)), rows.action
             *x, leverage = parts(points)[:, *taken]
             # Rare pairs are the ones that a fold lacks, so each pair counts once, not each row.
             weights, y = leverage * (leverage <= MOST_LEVERAGE), own(points)[taken]
@@ -167,10 +166,9 @@ class CrossFitting:
 
         return values.model.fit.sweep(values.unclipped(centres), backup=route.backup, adjust=adjust)
 
-    def _refitted(self, agent: Agent, kept: Bools) -> Policy:
-        return learnt(
-            copy.deepcopy(agent), self._problem.part(kept), self._provenance.get("seed", 0)
-        )
+    def _refitted(self, agent: Agent, kept: Bools) -> BasePolicy:
+        seed = self._provenance.get("seed", 0)
+        return learnt(copy.deepcopy(agent), self._problem.part(kept), seed)
 
     def _chances(self, policy: Policy | None) -> Floats:
         """(n, A): in the compared rows. None stands for the uniform policy."""
@@ -179,7 +177,7 @@ class CrossFitting:
             chances = np.full((len(rows), features.n_actions), 1 / features.n_actions)
             if policy is not None:
                 chances = action_probabilities(policy, h, rows.state, features.n_actions)
-            parts.append(among(chances, features.available and features.available(h, rows.state)))
+            parts.append(among(chances, points_of(features, h, rows.state).allowed))
         return np.concatenate(parts)
 
 
@@ -192,10 +190,8 @@ def _calibrated(x: Floats, y: Floats, weights: Floats) -> Floats:
     """An intercept and two slopes, by weighted least squares. A slope that is unknown is 1."""
     coefficients, roots = np.array([0.0, 1.0, 1.0]), np.sqrt(weights)
     if weights.any():
-        centred = x - np.average(x, 0, weights)
-        changes = np.linalg.lstsq(
-            roots[:, None] * centred, roots * (y - x @ coefficients), ROUNDING
-        )
+        centred = roots[:, None] * (x - np.average(x, 0, weights))
+        changes = np.linalg.lstsq(centred, roots * (y - x @ coefficients), ROUNDING)
         # Clipping to 0 to 1 would bias them, so only wild slopes from few rows are cut.
         coefficients = (coefficients + changes[0]).clip(-1, 2)
         coefficients[0] += np.average(y - x @ coefficients, 0, weights)

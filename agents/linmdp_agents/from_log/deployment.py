@@ -33,7 +33,7 @@ class NextDeployment(Mixture, Summarised):
     leverage_before: float
     leverage_after: float
     #: The step up to which the log shows where actions lead, or None if it shows all. Leverage
-    #: behind an untried action is not counted, so the deployment may uncover more.
+    #: behind an untried action is a guess, so the deployment may uncover more.
     frontier: int | None
     #: The gap bound, at this `level`, of the policy that looks best now; None without rewards.
     bound: float | None

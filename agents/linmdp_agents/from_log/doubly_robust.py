@@ -57,7 +57,7 @@ def doubly_robust(
         estimates += share * episode_estimates(ratios, rewards, q, v)
         weights += share * ratios.prod(axis=1)
     # The weights have mean 1. What they lack belongs to episodes that the log did not contain.
-    lacking = max(0.0, 1 - float(weights.mean())) + weights.max() / n
+    lacking = max(0.0, 1 - float(weights.mean()))
     value, variance = float(estimates.mean()), float(estimates.var(ddof=1)) / n
     span = max(values.plausible.widths[0], np.ptp(rewards.sum(axis=1)))
     half = float(np.hypot(margin(variance, span / n, level), lacking * span))

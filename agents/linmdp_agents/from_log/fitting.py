@@ -107,7 +107,7 @@ def in_names(policy: PolicyLike, problem: Problem, features: Features) -> BasePo
     # With one-hot features, any other number is a final state, or no state at all.
     met = np.union1d(problem.log.transitions.state, tuples.next_state[~tuples.terminated])
     listed = np.isin(states, met) | (not features.one_hot)
-    anywhere = None if allowed is None else allowed.any(axis=(0, 1))
+    anywhere = None if allowed is None else np.asarray(allowed.any(axis=(0, 1)))
     elsewhere = among(np.full(features.n_actions, 1 / features.n_actions), anywhere)
     table = among(tabulate(policy, features.shape), allowed)
     return TabularPolicy(table, problem.domain, listed=listed, elsewhere=elsewhere)

@@ -10,7 +10,7 @@ import numpy as np
 
 from linmdp_agents.from_log.cross_fitting import CrossFitting
 from linmdp_agents.from_log.interval import check_features, checked_chance, evaluations, interval_of
-from linmdp_agents.from_log.misfit import FeatureCheck
+from linmdp_agents.from_log.misfit import REMEDY, FeatureCheck
 from linmdp_agents.from_log.problem import LogSettings, describe
 from linmdp_agents.from_log.values import BEST, NO_EPISODES, WORST, Route, Values, margin
 from linmdp_agents.least_squares import FittedPolicy, maximum
@@ -89,7 +89,7 @@ def _despite_misfit(
     found = interval_of(values, members, level, CrossFitting(values, given, level)).doubly_robust
     if found and math.isfinite(most):
         return most - found.low
-    return NoBound.because(f"the features do not fit, p = {check.p_value:.2g}: {check.remedy}")
+    return NoBound.because(f"the features do not fit, p = {check.p_value:.2g}: {REMEDY}")
 
 
 def _largest_loss(values: Values, members: Sequence[tuple[float, Backup]], level: float) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 from linmdp_agents.from_log.cross_fitting import CrossFitting, Optimism
 from linmdp_agents.from_log.display import Summarised, percent, rounded
 from linmdp_agents.from_log.doubly_robust import Estimate, doubly_robust
-from linmdp_agents.from_log.misfit import FeatureCheck, cells_of, lack_of_fit
+from linmdp_agents.from_log.misfit import REMEDY, FeatureCheck, cells_of, lack_of_fit
 from linmdp_agents.from_log.problem import LogSettings, Problem, describe
 from linmdp_agents.from_log.values import (
     BEST,
@@ -27,8 +27,6 @@ from linmdp_agents.from_log.values import (
 from linmdp_envs import Dataset, Policy, Transitions, checks
 from linmdp_envs.arrays import Floats
 from linmdp_envs.policies import PolicyLike
-
-_Sum = TypeVar("_Sum", Influence, Optimism)
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,7 +75,7 @@ class ValueInterval(Summarised):
                 answer = (
                     "the answer is doubly robust" if self.doubly_robust else "there is no answer"
                 )
-                lines["Features"] = f"MISFIT (p = {check.p_value:.2g}), so {answer}; {check.remedy}"
+                lines["Features"] = f"MISFIT (p = {check.p_value:.2g}), so {answer}; {REMEDY}"
         if other := self.doubly_robust:
             value = rounded(other.value, other.high - other.low)
             lines["Doubly robust"] = f"{value} ({_span(other.low, other.high)})"
@@ -186,7 +184,8 @@ def check_features(problem: Problem, residuals: Floats) -> FeatureCheck | None:
     return FeatureCheck(lack_of_fit(cells, residuals[:, None]))
 
 
-def _added(total: _Sum | None, share: float, term: _Sum) -> _Sum:
+def _added(total: Any, share: float, term: Any) -> Any:
+    """A named tuple's weighted sum, field by field."""
     totals = total or [0.0] * len(term)
     return type(term)(*(x + share * y for x, y in zip(totals, term, strict=True)))
 

@@ -15,13 +15,13 @@ from linmdp_envs.transitions import is_indexed
 _SIGNIFICANT = 0.01
 #: Residuals below this share of the largest are rounding errors.
 _ROUNDING = 1e-6
+REMEDY = "add features, or stop pooling the steps"
 
 
 class FeatureCheck(NamedTuple):
     """`p_value` is the chance of so clear a pattern in the residuals if the features suffice."""
 
     p_value: float
-    remedy = "add features, or stop pooling the steps"
 
     @property
     def passed(self) -> bool:

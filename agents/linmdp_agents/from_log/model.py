@@ -151,7 +151,7 @@ class EmpiricalModel:
             columns = rows.step, rows.state, rows.action, rows.next_state, rows.outcome
             codes = np.ravel_multi_index(columns, [int(x.max(initial=0)) + 1 for x in columns])
             _, first, which = np.unique(codes, return_index=True, return_inverse=True)
-            return replace(rows[first], weight=np.bincount(which, weights))
+            return replace(rows[first], weight=1.0 * np.bincount(which, weights))
         leverage = at_tuples(self.fit.leverage(), features, rows)
         chances = (_ROWS_PER_DIRECTION * leverage).clip(least_share, 1)
         # A fixed seed makes the sample a function of the log.
@@ -252,14 +252,13 @@ class EmpiricalModel:
             return bounds_of_steps(lows, highs, offsets)
         return bounds_of_steps(lows, highs)
 
-    def _extremes(self, reward: StepFunction, steps: int) -> tuple[Floats, Floats]:
-        """Of each step's reward: at all states for a table, or else at those seen."""
+    def _extremes(self, reward: StepFunction, steps: int) -> Floats:
+        """(2, steps): those of each step's reward: at all states for a table, or else at those seen."""
         if isinstance(reward, Table):
             table = as_table(reward, self.features, steps)
             return kernels.extremes(for_kernel(table).reshape(steps, -1))
         paid = (reward(x) if len(x := self.seen(h)) else np.zeros(1) for h in range(steps))
-        lows, highs = np.array([(rewards.min(), rewards.max()) for rewards in paid]).T
-        return lows, highs
+        return np.transpose([(rewards.min(), rewards.max()) for rewards in paid])
 
 
 def restricted(

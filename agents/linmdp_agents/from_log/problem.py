@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import Any, TypeAlias, TypedDict, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ from linmdp_envs.arrays import Bools, Floats, Ints, States
 from linmdp_envs.available import AvailableLike, AvailableTable
 from linmdp_envs.domain import Domain, numbers_of
 from linmdp_envs.errors import argument
+from linmdp_envs.features import FunctionFeatures
 from linmdp_envs.features.given import FeaturesLike, as_features, tabulated
 from linmdp_envs.policies import BasePolicy, PolicyLike, as_policy
 from linmdp_envs.transitions import is_indexed
@@ -232,10 +233,10 @@ def _given_features(
             f"the function given as features must take one state{named} and return an (A, d) "
             f"array, but it raised {error!r}"
         ) from error
-    if not features.n_states and log.n_states and is_indexed(tried):
+    if features.provisional and log.n_states and is_indexed(tried):
         # A function need not be defined at states that never occur.
         with suppress(ArithmeticError, LookupError, ValueError):
-            return tabulated(features, log.n_states)
+            return tabulated(cast(FunctionFeatures, features), log.n_states)
     return features
 
 

@@ -25,6 +25,7 @@ class Regression:
         self.rows = np.flatnonzero((log.step == h) | fit.stationary)
         self.tuples = tuples = log if fit.stationary else log[self.rows]
         self.weights = np.ones(len(tuples)) if tuples.weight is None else tuples.weight
+        self.rewards = np.zeros(len(tuples)) if tuples.reward is None else tuples.reward
         self._going_on = ~(tuples.ended(horizon) if fit.stationary else tuples.terminated)
 
     @cached_property

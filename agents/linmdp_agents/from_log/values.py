@@ -113,7 +113,7 @@ class Values:
         following, is_last = np.zeros(len(step.rows)), h + 1 == self.problem.horizon
         if not is_last and len(points := self.model.seen(h + 1)):
             following = step.following(fitted.value(points))
-        targets = following + step.tuples.reward
+        targets = following + step.rewards
         predicted = step.fitted(targets - shift) + shift
         low, high = self.plausible.low[h], self.plausible.high[h]
         if len(targets):
@@ -133,7 +133,7 @@ class Values:
         if self.problem.ranges.known:
             return self.bounds
         steps, (least, most) = dict.fromkeys(self.model.steps), self.problem.ranges.reward
-        means = np.concatenate([step.fitted(step.tuples.reward) for step in steps])
+        means = np.concatenate([step.fitted(step.rewards) for step in steps])
         if self.problem.tuples.ended(self.problem.horizon).any():
             means = np.append(means, 0.0)
         means = means.clip(least, most)
@@ -243,10 +243,10 @@ class Influence(NamedTuple):
     def by_episode(self, problem: Problem) -> Floats:
         """The influence function: each independent unit's term, with that of its first state."""
         units, first = problem.units, problem.first_rows
-        terms = np.bincount(units[problem.rows], self.errors, units[-1] + 1)
+        terms: Floats = 1.0 * np.bincount(units[problem.rows], self.errors, units[-1] + 1)
         deviations = self.first_values[problem.first_points] - self.value
         terms[units[first]] += deviations / max(len(first), 1)
-        return terms.astype(np.float64)
+        return terms
 
     def limits(self, values: Values, level: float) -> Range:
         terms = values.inflation(level) * self.by_episode(values.problem)
