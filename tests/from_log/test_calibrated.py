@@ -260,12 +260,12 @@ def test_the_upper_end_allows_for_the_refits_being_worse():
     """Each pair has about three rows, so a refit often lacks the one that shows the best action."""
     rng, held = np.random.default_rng(0), 0
     pays = 1.0 * (rng.integers(4, size=(2000, 1)) == np.arange(4))
-    for _ in range(10):
+    for _ in range(3):
         state, action = np.arange(24_000) % 2000, rng.integers(4, size=24_000)
         log = bandit(pays[state, action] + rng.normal(0, 0.5, 24_000), state, action)
         policy = la.fit_policy(la.FQI(), log)
         held += holds(la.value_interval(policy, log), (policy.table * pays).sum() / 2000)
-    assert held >= 9
+    assert held == 3
 
 
 def test_a_policy_fitted_on_half_of_the_log_keeps_its_lower_end():

@@ -22,7 +22,7 @@ from linmdp_agents.from_log.values import (
     Values,
     as_linear,
 )
-from linmdp_agents.least_squares import FittedPolicy, Points, StepFunction, StepQ
+from linmdp_agents.least_squares import FittedPolicy, StepFunction, StepQ, mapped
 from linmdp_agents.least_squares.points import points_of
 from linmdp_agents.loop.interface import Agent
 from linmdp_agents.offline.pevi import PEVI
@@ -39,11 +39,10 @@ _MOST_COMPARED_ROWS = 20_000
 
 
 class Optimism(NamedTuple):
-    """What to take off the `value` and each end, and the influence function of that correction."""
+    """What to take off the `value` and the `low` end, and the influence function of that correction."""
 
     value: float = 0.0
     low: float = 0.0
-    high: float = 0.0
     by_episode: Floats | float = 0.0
 
 
@@ -99,10 +98,7 @@ class CrossFitting:
             # It is farther from the agent's policy than the refits are. It may well be independent
             # of the log, so only the lower end allows for the chance that it is not.
             return Optimism(low=bias)
-        # The refits saw fewer episodes and are a little worse, so the upper end loses only their
-        # own bias, as in Burman's corrected cross-validation.
-        influence = own.by_episode(self._problem) - found.by_episode
-        return Optimism(bias, bias, min(theirs, bias), influence)
+        return Optimism(bias, bias, own.by_episode(self._problem) - found.by_episode)
 
     @cached_property
     def _candidates(self) -> list[tuple[Agent, Floats]]:
@@ -134,35 +130,31 @@ class CrossFitting:
     def _held_out_sweep(self, route: Route, fold: Bools, centres: Floats) -> FittedPolicy:
         """A fold covers less than the log. Where it is silent, the other folds' Q stands in.
 
-        That Q is split into each state's mean and the actions' advantages. Each part is shrunk by
-        its calibration slope on the fold's rows, which is 1 if it is real and 0 if it is noise.
+        That Q is first calibrated on the fold's rows: in its level, and in the share of the chosen
+        actions' advantages that the fold does not bear out, which is 1 if they are noise.
         """
-        values = route.values
+        values, policy = route.values, route.backup.policy
         if route.leaving.sum() <= NO_EPISODES:
             return values.sweep(route.backup)
         others = Values(self._problem.part(~fold))
-        prior = others.sweep(Following(route.backup.policy), centres=centres)
-
-        def parts(points: Points) -> Floats:
-            """(4, n, A): a constant, the mean, the advantage, and the leverage in the others."""
-            q, leverage = prior.q_function(points), others.model.fit.leverage(points.h)(points)
-            mean = np.average(q, 1, 1 / leverage.clip(ROUNDING), keepdims=True)
-            return np.stack(np.broadcast_arrays(1.0, mean, q - mean, leverage))
+        prior = others.sweep(Following(policy), centres=centres).q_function
+        advantages = mapped(_advantages, prior, others.model.fit.leverage())
 
         def adjust(q: StepQ) -> StepFunction:
             own, rows = as_linear(q), values.model.steps[q.h].tuples[:_MOST_COMPARED_ROWS]
             points = points_of(values.problem.features, q.h, rows.state)
-            taken = np.arange(len(rows)), rows.action
-            *x, leverage = parts(points)[:, *taken]
-            # Rare pairs are the ones that a fold lacks, so each pair counts once, not each row.
-            weights, y = leverage * (leverage <= MOST_LEVERAGE), own(points)[taken]
-            coefficients = _calibrated(np.transpose(x), y, weights)
+            functions = Following(policy).chances, own, prior, advantages
+            chosen, y, fitted, x = (f(points)[np.arange(len(rows)), rows.action] for f in functions)
+            level = (y - fitted).sum() / max(len(rows), 1)
+            tiny = (ROUNDING * values.bounds.widths[q.h]) ** 2
+            noise = (chosen * x) @ (fitted + level - y) / max(chosen @ x**2, tiny)
+            # Clipping at 0 and 1 would bias it, so only the wild shares of a few rows are cut.
+            noise = np.clip(noise, -1, 2)
 
-            def completed(points: Points) -> Floats:
-                fitted, guess = own(points), np.tensordot(coefficients, parts(points)[:3], 1)
-                return fitted + values.supports[q.h](points) * (guess - fitted)
+            def completed(q: Floats, open_share: Floats, other: Floats, lead: Floats) -> Floats:
+                return np.asarray(q + open_share * (other + level - noise * lead - q))
 
-            return completed
+            return mapped(completed, own, values.supports[q.h], prior, advantages)
 
         return values.model.fit.sweep(values.unclipped(centres), backup=route.backup, adjust=adjust)
 
@@ -186,13 +178,6 @@ def _distance(first: Floats, second: Floats) -> float:
     return float(np.abs(first - second).sum(axis=1).mean() / 2)
 
 
-def _calibrated(x: Floats, y: Floats, weights: Floats) -> Floats:
-    """An intercept and two slopes, by weighted least squares. A slope that is unknown is 1."""
-    coefficients, roots = np.array([0.0, 1.0, 1.0]), np.sqrt(weights)
-    if weights.any():
-        centred = roots[:, None] * (x - np.average(x, 0, weights))
-        changes = np.linalg.lstsq(centred, roots * (y - x @ coefficients), ROUNDING)
-        # Clipping to 0 to 1 would bias them, so only wild slopes from few rows are cut.
-        coefficients = (coefficients + changes[0]).clip(-1, 2)
-        coefficients[0] += np.average(y - x @ coefficients, 0, weights)
-    return coefficients
+def _advantages(q: Floats, leverage: Floats) -> Floats:
+    """Q less each state's mean, in which an action counts by its rows."""
+    return np.asarray(q - np.average(q, 1, 1 / leverage.clip(ROUNDING), keepdims=True))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -132,8 +132,7 @@ def interval_of(
 
     def corrected(value: float, low: float, high: float) -> Estimate:
         low = value - optimism.low - math.hypot(value - low, spread)
-        # An upper end that rests on the range owes nothing to noise.
-        high = value - optimism.high * (not leaving.any()) + math.hypot(high - value, spread)
+        # The upper end stays put, since the refits saw fewer episodes and are worse than the policy.
         least, most = problem.ranges.of_value
         # An estimate whose whole interval is impossible is of no use.
         if is_open or high < least or low > most:
