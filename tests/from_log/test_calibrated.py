@@ -268,6 +268,18 @@ def test_the_upper_end_allows_for_the_refits_being_worse():
     assert held == 3
 
 
+def test_a_folds_single_rows_do_not_trap_a_pooled_policy():
+    """Half of the steps stay in their state. Whatever is done, 7 in 10 episodes end by paying 1."""
+    rng, n = np.random.default_rng(0), 9000
+    state, kind = rng.integers(500, size=n), rng.choice(4, n, p=[0.5, 0.3, 0.14, 0.06])
+    after = np.where(kind == 0, state, rng.integers(500, size=n))
+    columns = {"action": rng.integers(3, size=n), "reward": 1.0 * (kind == 2)}
+    log = table(state=state, next_state=after, terminated=kind > 1, **columns)
+    known = {"horizon": 30, "start": np.full(500, 1 / 500), "return_range": (0, 1)}
+    policy = la.fit_policy(la.PEVI(0.1), log, **known)
+    assert la.value_interval(policy, log, **known).value == pytest.approx(0.7, abs=0.07)
+
+
 def test_a_policy_fitted_on_half_of_the_log_keeps_its_lower_end():
     setup, held, naive = MODELS["ties"](0.5, 0), 0, 0
     for seed in range(10):

@@ -88,7 +88,7 @@ def test_actions_counted_from_1(shop, customers, agent):
     costs = customers.assign(action=customers["action"].map(numbers), reward=-customers["reward"])
     log = read(costs)
     policy = la.fit_policy(agent, log)
-    assert not policy.table[..., 0].any() and not policy.probabilities(0, [99])[0, 0]
+    assert not policy.table[..., 0].any() and not policy.elsewhere[0]
     assert np.isfinite(la.gap_bound(policy, log))
     assert not any(member.table[..., 0].any() for member in la.next_deployment(log, 50).policies)
 

@@ -39,7 +39,7 @@ _MOST_COMPARED_ROWS = 20_000
 
 
 class Optimism(NamedTuple):
-    """What to take off the `value` and the `low` end, and the influence function of that correction."""
+    """What to take off the `value` and the `low` end, and that correction's influence function."""
 
     value: float = 0.0
     low: float = 0.0
@@ -130,8 +130,8 @@ class CrossFitting:
     def _held_out_sweep(self, route: Route, fold: Bools, centres: Floats) -> FittedPolicy:
         """A fold covers less than the log. Where it is silent, the other folds' Q stands in.
 
-        That Q is first calibrated on the fold's rows: in its level, and in the share of the chosen
-        actions' advantages that the fold does not bear out, which is 1 if they are noise.
+        That Q is first calibrated: the fold's rows show by regression what share of its state means
+        and advantages is noise.
         """
         values, policy = route.values, route.backup.policy
         if route.leaving.sum() <= NO_EPISODES:
@@ -139,22 +139,24 @@ class CrossFitting:
         others = Values(self._problem.part(~fold))
         prior = others.sweep(Following(policy), centres=centres).q_function
         advantages = mapped(_advantages, prior, others.model.fit.leverage())
+        # Pooled pairs with one row each can form a cycle that never ends. So there the other folds
+        # count as one more row of every pair.
+        blend = mapped(lambda leverage: leverage / (1 + leverage), values.model.fit.leverage())
 
         def adjust(q: StepQ) -> StepFunction:
             own, rows = as_linear(q), values.model.steps[q.h].tuples[:_MOST_COMPARED_ROWS]
             points = points_of(values.problem.features, q.h, rows.state)
             functions = Following(policy).chances, own, prior, advantages
             chosen, y, fitted, x = (f(points)[np.arange(len(rows)), rows.action] for f in functions)
-            level = (y - fitted).sum() / max(len(rows), 1)
-            tiny = (ROUNDING * values.bounds.widths[q.h]) ** 2
-            noise = (chosen * x) @ (fitted + level - y) / max(chosen @ x**2, tiny)
-            # Clipping at 0 and 1 would bias it, so only the wild shares of a few rows are cut.
-            noise = np.clip(noise, -1, 2)
+            parts = np.transpose([fitted - x, chosen * x, (1 - chosen) * x])
+            level, (of_mean, of_advantage, _) = _regression(parts, fitted - y)
 
-            def completed(q: Floats, open_share: Floats, other: Floats, lead: Floats) -> Floats:
-                return np.asarray(q + open_share * (other + level - noise * lead - q))
+            def completed(q: Floats, share: Floats, other: Floats, advantage: Floats) -> Floats:
+                noise = level + of_mean * (other - advantage) + of_advantage * advantage
+                return np.asarray(q + share * (other - noise - q))
 
-            return mapped(completed, own, values.supports[q.h], prior, advantages)
+            share = blend if values.problem.stationary else values.supports[q.h]
+            return mapped(completed, own, share, prior, advantages)
 
         return values.model.fit.sweep(values.unclipped(centres), backup=route.backup, adjust=adjust)
 
@@ -181,3 +183,12 @@ def _distance(first: Floats, second: Floats) -> float:
 def _advantages(q: Floats, leverage: Floats) -> Floats:
     """Q less each state's mean, in which an action counts by its rows."""
     return np.asarray(q - np.average(q, 1, 1 / leverage.clip(ROUNDING), keepdims=True))
+
+
+def _regression(x: Floats, y: Floats) -> tuple[float, Floats]:
+    """The intercept and the slopes, which should be shares. Those that are unknown are 0."""
+    if not len(y):
+        return 0.0, np.zeros(x.shape[1])
+    # Clipping at 0 and 1 would bias them, so only the wild slopes of a few rows are cut.
+    slopes = np.linalg.lstsq(x - x.mean(axis=0), y, ROUNDING)[0].clip(-1, 2)
+    return float(np.mean(y - x @ slopes)), slopes

@@ -132,7 +132,7 @@ def interval_of(
 
     def corrected(value: float, low: float, high: float) -> Estimate:
         low = value - optimism.low - math.hypot(value - low, spread)
-        # The upper end stays put, since the refits saw fewer episodes and are worse than the policy.
+        # The upper end stays, since the refits saw fewer episodes and are worse than the policy.
         least, most = problem.ranges.of_value
         # An estimate whose whole interval is impossible is of no use.
         if is_open or high < least or low > most:

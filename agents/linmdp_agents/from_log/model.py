@@ -253,7 +253,7 @@ class EmpiricalModel:
         return bounds_of_steps(lows, highs)
 
     def _extremes(self, reward: StepFunction, steps: int) -> Floats:
-        """(2, steps): those of each step's reward: at all states for a table, or else at those seen."""
+        """(2, steps): a reward's least and most, at all states for a table or at those seen."""
         if isinstance(reward, Table):
             table = as_table(reward, self.features, steps)
             return kernels.extremes(for_kernel(table).reshape(steps, -1))
