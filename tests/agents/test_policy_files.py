@@ -118,7 +118,7 @@ def chances(policy, shown):
 
 
 @pytest.mark.parametrize("kind", ["named", "vectors"])
-@pytest.mark.parametrize("way", list(WAYS)[:7] + list(WAYS)[8:10] + ["Mixture"])
+@pytest.mark.parametrize("way", WAYS)
 def test_a_policy_comes_back_whole(way, kind, tmp_path):
     policy, features = WAYS[way](kind), FEATURES[kind]
     back = policy = policy.labelled(provenance={**policy.provenance, "note": [1, {"é": None}]})

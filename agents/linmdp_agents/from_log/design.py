@@ -172,7 +172,8 @@ def g_optimal_design(
         checks.positive("tolerance", tolerance),
         checks.integer("max_rounds", max_rounds),
     )
-    return Design(step, found.mixture, found.value, found.own, floor)
+    mixture = model.named(found.mixture) if isinstance(model, EmpiricalModel) else found.mixture
+    return Design(step, mixture, found.value, found.own, floor)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,6 +40,7 @@ from linmdp_envs.arrays import Floats
 from linmdp_envs.available import AvailableLike, as_available
 from linmdp_envs.domain import Domain
 from linmdp_envs.features import BatchFeatures
+from linmdp_envs.policies import Mixture, as_policy
 from linmdp_envs.transitions import PlainRows
 
 Log = Dataset | Transitions | None
@@ -80,7 +82,10 @@ class EmpiricalModel:
         names = getattr(log, "state_names", None), getattr(log, "action_names", None)
         if available is not None:
             features = restricted(features, available, log, names[1])
-        self.domain = Domain(self.horizon, features.n_states, features.n_actions, *names)
+        columns = getattr(log, "state_columns", None)
+        shape = () if tuples is None else tuples.state.shape[1:]
+        sizes = self.horizon, features.n_states, features.n_actions
+        self.domain = Domain(*sizes, *names, columns, shape)
         self.features, self.fit = features, linear_fit(features, ridge, stationary)
         self._plan_bonus = checks.number("plan_bonus", plan_bonus)
         self._guess, self.has_given_start = _guessed_start(features, start), start is not None
@@ -195,7 +200,14 @@ class EmpiricalModel:
     def plan(self, reward: RewardLike) -> FittedPolicy:
         """Least-squares value iteration for (H, d) weights, an (H, S, A) table or a function."""
         function, bounds = self.given(reward)
-        return self.fit.sweep(bounds, self._plan_bonus, reward=function)
+        plan = self.fit.sweep(bounds, self._plan_bonus, reward=function)
+        return plan.labelled(domain=self.domain)
+
+    def named(self, mixture: Mixture) -> Mixture:
+        """A mixture in the log's names. Where there are none, arrays stay arrays."""
+        domain = self.domain
+        has_names = domain.state_names or domain.action_names or domain.state_columns
+        return cast(Mixture, as_policy(mixture, domain)) if has_names else mixture
 
     def given(self, reward: RewardLike) -> tuple[StepFunction, Bounds]:
         """A user's reward as a step function, with its bounds. The log must cover every step."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,9 +21,8 @@ from linmdp_agents.reward_free.explorer import DiscountingExplorer
 from linmdp_envs import Features, Mixture, Transitions, checks
 from linmdp_envs.available import AvailableLike
 from linmdp_envs.checks import setting
-from linmdp_envs.policies import BasePolicy, as_policy, tabulate
+from linmdp_envs.policies import BasePolicy, tabulate
 
-Named = TypeVar("Named", bound=BasePolicy)
 _REWEIGHTINGS_OF_A_GUESS = 20
 #: With one Q for all steps there are no layers to deploy for, so H would be far too many.
 _DISCOUNTED_DEPLOYMENTS = 8
@@ -52,7 +51,7 @@ class LayerwiseDesign(DiscountingExplorer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.designs: list[StageDesign] = []
+        self._designs: list[StageDesign] = []
         self._model: EmpiricalModel | None = None
         self._certificate: Certificate | None = None
         self._bound: float | None = None
@@ -69,6 +68,11 @@ class LayerwiseDesign(DiscountingExplorer):
         if self._model and self._bound is None:
             self._bound = unless_refuted(self._certified(self._model).bound, self._model)
         return self._bound
+
+    @property
+    def designs(self) -> list[StageDesign]:
+        """Each deployment's design, in the names of the run."""
+        return [replace(x, mixture=cast(Mixture, self._finished(x.mixture))) for x in self._designs]
 
     def budget(self, features: Features) -> int:
         """The cap, if `run` is given no episodes."""
@@ -87,7 +91,7 @@ class LayerwiseDesign(DiscountingExplorer):
             deployments = min(self.deployments or _DISCOUNTED_DEPLOYMENTS, loop.remaining)
             return self.explore_discounted(loop, even_split(loop.remaining, deployments))
         model = self.model_from_log(loop, self.ridge)
-        self.designs, self._model, self._certificate, self._bound = [], model, None, None
+        self._designs, self._model, self._certificate, self._bound = [], model, None, None
         self.planner = model  # A run that is cut short still leaves what it has learnt.
         if self.epsilon is None:
             deployments = min(self.deployments or loop.horizon, loop.remaining)
@@ -100,8 +104,8 @@ class LayerwiseDesign(DiscountingExplorer):
         return model
 
     def _deploy(self, loop: Loop, model: EmpiricalModel, episodes: int) -> None:
-        self.designs.append(self._design(model, len(self.designs), episodes))
-        self._add(model, loop.deploy(self.designs[-1].mixture, episodes))
+        self._designs.append(self._design(model, len(self._designs), episodes))
+        self._add(model, loop.deploy(self._designs[-1].mixture, episodes))
 
     def _add(self, model: EmpiricalModel, tuples: Transitions) -> None:
         model.add(tuples)
@@ -131,7 +135,7 @@ class LayerwiseDesign(DiscountingExplorer):
         most = self.deployments or 2 * horizon
         pilot = pilot_episodes(loop.features, epsilon, self.delta, most)
         while loop.remaining:
-            done = len(self.designs)
+            done = len(self._designs)
             # Until the frontier is the last step, deployments stay small and leave room for more.
             is_early = done < min(horizon, most) and not _reaches_every_step(model)
             if is_early:
@@ -199,7 +203,7 @@ def next_mixture(
     agent, step = LayerwiseDesign(deployments=deployments), checks.integer("step", step, 0)
     model = EmpiricalModel(features, log, start=start, stationary=stationary, available=available)
     model.require_steps(min(step + 1, model.horizon))
-    return _named(agent._design(model, step, checks.integer("episodes", episodes)).mixture, model)
+    return model.named(agent._design(model, step, checks.integer("episodes", episodes)).mixture)
 
 
 def plan_from_log(
@@ -212,7 +216,7 @@ def plan_from_log(
 ) -> BasePolicy:
     """A policy for any reward, from a log alone. For many rewards, keep an `EmpiricalModel`."""
     model = EmpiricalModel(features, log, stationary=stationary, available=available)
-    return _named(model.plan(reward), model)
+    return model.plan(reward)
 
 
 def certificate_from_log(
@@ -226,9 +230,3 @@ def certificate_from_log(
     """The `certificate` of `plan_from_log`: a bound on its worst gap, at level 1 - `delta`."""
     model = EmpiricalModel(features, log, stationary=stationary, available=available)
     return unless_refuted(certify(model, checked_chance("delta", delta)).bound, model)
-
-
-def _named(policy: Named, model: EmpiricalModel) -> Named:
-    domain = model.domain
-    has_names = domain.state_names or domain.action_names
-    return cast(Named, as_policy(policy, domain)) if has_names else policy
