@@ -82,6 +82,7 @@ def next_deployment(
         frontier=step if (step := last_known_step(model.sketch())) < last else None,
         bound=bound,
         level=level,
+        provenance=problem.source,
     )
 
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from linmdp_agents.from_log.problem import LogSettings, Problem, describe, only
 from linmdp_agents.from_log.ranges import Range
-from linmdp_agents.least_squares import Bounds
+from linmdp_agents.least_squares import Bounds, FittedPolicy
+from linmdp_agents.least_squares.functions import as_table
 from linmdp_agents.loop.interface import Agent, Loop, traits_of
 from linmdp_agents.loop.logs import with_steps
 from linmdp_agents.offline.cloning import BehaviourCloning
@@ -56,7 +57,7 @@ def fit_policy(
         chosen = asdict(agent)
         if all(isinstance(x, str | int | float | None) for x in chosen.values()):
             provenance["settings"] = chosen
-    policy = learnt(agent, problem, seed).labelled(provenance=provenance)
+    policy = learnt(agent, problem, seed).labelled(provenance=provenance | problem.source)
     _FITTED_BY[policy] = agent
     return policy
 
@@ -110,7 +111,10 @@ def in_names(policy: PolicyLike, problem: Problem, features: Features) -> BasePo
     anywhere = None if allowed is None else np.asarray(allowed.any(axis=(0, 1)))
     elsewhere = among(np.full(features.n_actions, 1 / features.n_actions), anywhere)
     table = among(tabulate(policy, features.shape), allowed)
-    return TabularPolicy(table, problem.domain, listed=listed, elsewhere=elsewhere)
+    q = None
+    if isinstance(policy, FittedPolicy):
+        q = as_table(policy.q_function, features, problem.horizon)
+    return TabularPolicy(table, problem.domain, listed=listed, elsewhere=elsewhere, q_table=q)
 
 
 @dataclass

@@ -64,6 +64,14 @@ class Problem:
     def horizon(self) -> int:
         return self.features.horizon
 
+    @property
+    def source(self) -> dict[str, Any]:
+        """For a policy's provenance: an environment whose features its file could not hold."""
+        origin = self.log.origin
+        if self.domain.n_states or not (origin and origin.is_rebuildable):
+            return {}
+        return {"environment": {"id": origin.id, "kwargs": origin.kwargs}}
+
     @cached_property
     def units(self) -> Ints:
         """The independent unit of each of the log's rows: its episode, if there are several."""

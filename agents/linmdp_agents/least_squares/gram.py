@@ -30,10 +30,6 @@ class Gram(ABC):
         """(n, A): phi' L^-1 phi."""
 
     @abstractmethod
-    def unsupported(self, points: Points) -> Floats:
-        """(n, A): the share of each feature's squared length that only the ridge supports."""
-
-    @abstractmethod
     def log_det(self) -> float: ...
 
     @abstractmethod
@@ -99,15 +95,6 @@ class DenseGram(Gram):
         leverage: Floats = points.memo["leverage"]
         return leverage
 
-    def unsupported(self, points: Points) -> Floats:
-        lost = self.ridge * self.units.standardised_weights(self.whitener.T @ self.whitener)
-        shares = [
-            _squared_lengths(phi @ lost)
-            / _squared_lengths(self.units.standardised(phi)).clip(1e-300)
-            for _, phi in points.blocks()
-        ]
-        return points.by_pair(shares)
-
     def log_det(self) -> float:
         return float(-2 * np.log(np.diagonal(self.whitener)).sum())
 
@@ -146,9 +133,6 @@ class DiagonalGram(Gram):
 
     def leverage(self, points: Points) -> Floats:
         return points.linear(self._inverse)
-
-    def unsupported(self, points: Points) -> Floats:
-        return (self.ridge * self.leverage(points)) ** 2
 
     def log_det(self) -> float:
         return float(-np.log(self._inverse).sum())
