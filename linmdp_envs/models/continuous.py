@@ -222,6 +222,7 @@ class ContinuousFeatures(Features):
             raise ValueError(f"features must be a function (h, states), got {function!r}")
         self.function, self._trusted = function, trusted
         self.horizon, self.state_dim = horizon, examples.shape[1]
+        self.examples = observed(0, examples[:: len(examples) // 16])
         _, self.n_actions, self.dim = _checked(function, 0, examples, None, None).shape
         first = self.of_states(0, examples)
         self.stationary, self.scale = True, 0.0
