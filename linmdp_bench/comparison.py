@@ -175,7 +175,7 @@ def _runs(
         log = Variant(study.log[0], {}) if study.log and gets_a_log(traits) else None
         make_env, make_log = partial(_env_for, env, seed), partial(_log_for, offline, seed)
         makers = make_env, make_log if log else None, partial(copy.deepcopy, agent)
-        spent: dict[str, int] = {study.unit: budget if traits.plays else 0}
+        spent: dict[str, Any] = {study.unit: budget if traits.plays else 0}
         deciding = make_log if log and follows_log(options) else None
         place = {"env": env_block.title, "seed": seed if callable(env) or deciding else 0}
         of_run = place | {"agent": block.title, "seed": seed} | spent

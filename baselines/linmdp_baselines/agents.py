@@ -108,7 +108,7 @@ class _Baseline(Settings):
                 "episodes_per_update episodes are played side by side, in fixed units"
             )
         _options("options", options, _OF_ROLLOUTS)
-        arguments = {"gamma": 1.0} | tuned | given
+        arguments: dict[str, Any] = {"gamma": 1.0} | tuned | given
         per_update = arguments.pop("episodes_per_update")
         if is_on_policy(algorithm):
             return train_on_policy(algorithm, loop, per_update, arguments)

@@ -94,10 +94,8 @@ def _chances(network: Any, shown: Any, epsilon: float | None) -> Floats:
 
 def _best(network: Any, shown: Any) -> Ints:
     """As `predict`, which on one observation spends most of its time outside the network."""
-    best: Ints
     if network.training or type(network) not in (ActorCriticPolicy, DQNPolicy):
-        best = network.predict(shown, deterministic=True)[0]
-        return best
+        return np.asarray(network.predict(shown, deterministic=True)[0])
     with torch.inference_mode():
         rows, _ = network.obs_to_tensor(shown)
         if isinstance(network, DQNPolicy):
@@ -105,8 +103,7 @@ def _best(network: Any, shown: Any) -> Ints:
         else:
             extracted = Network.extract_features(network, rows, network.pi_features_extractor)
             values = network.action_net(network.mlp_extractor.forward_actor(extracted))
-    best = values.cpu().numpy().argmax(axis=1)
-    return best
+    return np.asarray(values.cpu().numpy().argmax(axis=1))
 
 
 @torch.no_grad()

@@ -105,11 +105,9 @@ class Rollouts(BaseCallback):
         if self._loop.remaining:  # Too few for a rollout.
             self._loop.deploy(self._next_policy(), self._loop.remaining)
 
-    def note(self, rewards: Floats, ends_early: bool) -> None:
-        """Keep rewards as they were paid, just before they are added to the buffer."""
-        self._paid[self._buffer.pos] = rewards
-        self._new_rows.append(self._buffer.pos)
-        self._ends_early |= ends_early
+    def note_log(self, rewards: Floats, ends_early: bool) -> None:
+        """Keep the rewards of the buffer's first rows, which a log filled."""
+        self._paid[: len(rewards)], self._ends_early = rewards, ends_early
 
     def collect_on_policy(
         self, collect_rollouts: Callable[..., bool], *args: Any, **kwargs: Any
@@ -133,7 +131,9 @@ class Rollouts(BaseCallback):
             unplayed, self._h = self._loop.horizon - self._h, 0
         # Every episode counts as H steps, so that SB3's schedules and `learn` end with the budget.
         self.model.num_timesteps += unplayed
-        self.note(self.locals["rewards"], ends_early=unplayed > 0)
+        self._paid[self._buffer.pos] = self.locals["rewards"]
+        self._new_rows.append(self._buffer.pos)
+        self._ends_early |= unplayed > 0
         return True
 
     def _on_rollout_end(self) -> None:

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.preprocessing import maybe_transpose
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
 
 from linmdp_agents import Loop
 from linmdp_baselines.algorithms import algorithm_class
-from linmdp_baselines.networks import Inputs, snapshot
+from linmdp_baselines.networks import Observe, snapshot
 from linmdp_baselines.rollouts import MeteredVecEnv, Rollouts
 from linmdp_envs import Policy, Transitions, checks
-from linmdp_envs.arrays import Ints
+from linmdp_envs.arrays import Bools, Ints
 from linmdp_envs.environments.wrappers import Vector
 from linmdp_envs.signatures import signature
 
@@ -82,7 +82,10 @@ def train_off_policy(
 
         rollouts = Rollouts(loop, env, model.replay_buffer, next_policy)
         if log:
-            _prefill(model.replay_buffer, rollouts, env.inputs, log)
+            assert log.reward is not None
+            is_last = log.step + 1 == loop.horizon
+            rows = fill(model, log, env.inputs, log.terminated | is_last)
+            rollouts.note_log(log.reward[rows], bool((log.terminated & ~is_last).any()))
         rollouts.teach(model)
         return snapshot(model.policy, env.inputs, epsilon=0.0)
 
@@ -138,7 +141,7 @@ def new_model(
     arguments = {"policy": "MlpPolicy", "device": "cpu"} | arguments | fixed
     env = VecMonitor(env) if is_logged else env
     if normalize:
-        discount = {"gamma": arguments["gamma"]} if "gamma" in arguments else {}
+        discount: Any = {"gamma": arguments["gamma"]} if "gamma" in arguments else {}
         env = VecNormalize(env, **discount | (normalize if isinstance(normalize, dict) else {}))
     model = build(arguments.pop("policy"), env, **arguments)
     if not is_logged:
@@ -165,19 +168,22 @@ def _epsilon_greedy(
     return np.where(explores, rng.integers(model.action_space.n, size=len(actions)), actions), None
 
 
-def _prefill(buffer: ReplayBuffer, rollouts: Rollouts, inputs: Inputs, log: Transitions) -> None:
-    log = log[np.argsort(log.step, kind="stable")]
+def fill(model: Any, log: Transitions, observe: Observe, done: Bools) -> Ints:
+    """Add a log to the replay buffer, and return the numbers of its tuples in each new row.
+
+    A row holds one tuple per copy. The first tuples fill up the last row.
+    """
     assert log.reward is not None
-    before = np.concatenate([inputs(h, tuples.state) for h, tuples in log.by_step()])
-    after = np.concatenate([inputs(h + 1, tuples.next_state) for h, tuples in log.by_step()])
-    is_last = log.step + 1 == inputs.features.horizon
-    ended, ended_early = log.terminated | is_last, bool((log.terminated & ~is_last).any())
-    for rows in np.arange(len(log)).reshape(-1, buffer.n_envs):
-        rollouts.note(log.reward[rows], ended_early)
-        infos: list[dict[str, Any]] = [{}] * len(rows)
-        buffer.add(
-            before[rows], after[rows], log.action[rows], log.reward[rows], ended[rows], infos
-        )
+    order = np.argsort(log.step, kind="stable")
+    steps = list(log[order].by_step())
+    before = np.concatenate([observe(h, tuples.state) for h, tuples in steps])
+    after = np.concatenate([observe(h + 1, tuples.next_state) for h, tuples in steps])
+    before, after = (maybe_transpose(x, model.observation_space) for x in (before, after))
+    columns = before, after, log.action[order], log.reward[order], done[order]
+    rows = np.resize(np.arange(len(log)), (math.ceil(len(log) / model.n_envs), model.n_envs))
+    for row in rows:
+        model.replay_buffer.add(*(column[row] for column in columns), [{}] * len(row))
+    return order[rows]
 
 
 @contextmanager

@@ -7,12 +7,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.preprocessing import maybe_transpose
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from linmdp_agents import Loop
 from linmdp_baselines.networks import NetworkPolicy, Observe
-from linmdp_baselines.training import isolated, new_model, unweighted_log, with_room_for
+from linmdp_baselines.training import fill, isolated, new_model, unweighted_log, with_room_for
 from linmdp_envs import Features, Outcome, Policy, Transitions
 from linmdp_envs.arrays import Floats, States
 from linmdp_envs.domain import Domain
@@ -63,7 +62,8 @@ def train_unscored(
         # SB3 reckons progress in steps, of which a budget of episodes gives only a bound.
         model._update_current_progress_remaining = follow_budget
         if log:
-            _prefill(model, features, log)
+            is_last = (log.step + 1 == loop.horizon) & (not _is_timeless(features))
+            fill(model, log, partial(_inputs, features), (log.outcome == Outcome.ENDED) | is_last)
         model.learn(budget * (1 if loop.counts_steps else loop.horizon), _BeforeRollouts(announce))
     model.logger.close()
     return _policy(model, features, epsilon=0.0)
@@ -140,19 +140,3 @@ def _usable(log: Transitions, features: Features) -> Transitions:
         return log
     is_copy = isinstance(log, PlainRows) & (log.step < features.horizon - 1)
     return log[~is_copy & (~log.lacks_next | (log.outcome == Outcome.ENDED))]
-
-
-def _prefill(model: Any, features: Features, log: Transitions) -> None:
-    log = log[np.argsort(log.step, kind="stable")]
-    assert log.reward is not None
-    before = np.concatenate([_inputs(features, h, x.state) for h, x in log.by_step()])
-    after = np.concatenate([_inputs(features, h + 1, x.next_state) for h, x in log.by_step()])
-    before, after = (maybe_transpose(x, model.observation_space) for x in (before, after))
-    done = log.outcome == Outcome.ENDED
-    if not _is_timeless(features):
-        done |= log.step + 1 == features.horizon
-    # A row of the buffer holds one tuple per copy. The first tuples fill up the last row.
-    n_envs = model.n_envs
-    for rows in np.resize(np.arange(len(log)), (-(-len(log) // n_envs), n_envs)):
-        columns = before, after, log.action, log.reward, done
-        model.replay_buffer.add(*(column[rows] for column in columns), [{}] * n_envs)

@@ -156,7 +156,8 @@ class Study(Budgeted):
 
     @model_validator(mode="after")
     def _budgets_are_comparable(self) -> Self:
-        if self.unit == "steps" and any(x.episodes for x in (self, *self.env, *self.agent)):
+        tables: list[Budgeted] = [self, *self.env, *self.agent]
+        if self.unit == "steps" and any(table.episodes for table in tables):
             raise ValueError("episodes and steps each set budgets: give them all in one of the two")
         return self
 
