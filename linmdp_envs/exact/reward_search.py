@@ -199,7 +199,8 @@ class _Tie:
     def _inputs_of(self, values: Floats, size: float) -> Floats:
         """(..., S + 1): values, with each state weighted by how often it is entered, and a size."""
         centred = (values - (values @ self._arrivals)[..., None]) * np.sqrt(self._arrivals)
-        return np.append(centred, np.full_like(centred[..., :1], _INTERCEPT * size), axis=-1)
+        intercept = np.full((*values.shape[:-1], 1), _INTERCEPT * size)
+        return np.concatenate([centred, intercept], axis=-1, dtype=np.float64)
 
     def _described(self, corners: Floats) -> tuple[Floats, Floats]:
         """Their inputs, and their sizes together with the rewards that would cause the ties."""
