@@ -159,6 +159,8 @@ def test_sb3_scores_a_loaded_policy_as_the_model_does(name, tmp_path):
     result.policy.save(tmp_path / "policy.npz")
     policy = la.load_policy(tmp_path / "policy.npz")
     assert le.evaluate(env.unwrapped.mdp, policy) == pytest.approx(result.value, rel=1e-3)
+    with pytest.raises(ValueError, match="not the features"):
+        la.load_policy(tmp_path / "policy.npz", env=gym.make(name, horizon=3, instance=5))
     env.reset(seed=0)
     mean, deviation = evaluation.evaluate_policy(policy, env, 300, warn=False)
     assert mean == pytest.approx(result.value, abs=4 * deviation / 300**0.5)
@@ -225,6 +227,13 @@ def test_a_file_asks_for_the_functions_that_it_cannot_hold(tmp_path):
     for reward, cause in ((None, "pass reward="), (mail_only, "not the reward")):
         with pytest.raises(ValueError, match=cause):
             la.load_policy(path, phi, reward=reward)
+
+
+def test_an_exact_design_is_saved_with_no_shape(tmp_path):
+    mdp = gym.make("LinearMDP-v0", n_states=6, n_actions=2, dim=3, horizon=2).unwrapped.mdp
+    (mixture := le.reachability(mdp).policy).save(tmp_path / "policy.npz")
+    back = la.load_policy(tmp_path / "policy.npz")
+    np.testing.assert_array_equal(le.occupancy(mdp, back), le.occupancy(mdp, mixture))
 
 
 def test_a_regressor_of_the_users_is_saved_as_a_table_or_not_at_all(tmp_path):
