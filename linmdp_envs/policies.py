@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -48,6 +49,11 @@ def greedy(q: Floats) -> Floats:
 
     Minus infinity rules an action out.
     """
+    if np.shape(q)[:-1] == (1,) and math.isfinite(sum(row := np.ravel(q).tolist())):
+        # One state, as in play, for which NumPy's calls would take ten times as long.
+        least = max(row) - TIE_TOLERANCE * max(map(abs, row))
+        flags = [x >= least for x in row]
+        return np.array([flags]) / sum(flags)
     # NumPy reduces a short axis several times faster when it comes first.
     by_action = np.ascontiguousarray(np.transpose(q))
     top, sizes = by_action.max(axis=0), np.abs(by_action)

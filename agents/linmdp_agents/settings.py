@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from linmdp_agents.least_squares import LinearFit, linear_fit
-from linmdp_agents.least_squares.discounted import KERNEL_RIDGE
 from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_envs import Transitions, checks
 from linmdp_envs.checks import Settings, setting
@@ -16,6 +15,8 @@ from linmdp_envs.policies import PolicyLike
 _GROWTH = 0.1
 #: That for features which each refit also has to make again.
 _KERNEL_GROWTH = 0.15
+#: Under a budget of steps, such a refit is not worth making for fewer new ones than this.
+_FEWEST_STEPS = 100
 
 
 @dataclass(kw_only=True)
@@ -56,15 +57,11 @@ class DiscountingAgent(LinearAgent):
         """The ridge fit that these settings ask for."""
         return linear_fit(loop.features, self.ridge_on(loop), self.stationary, self.gamma)
 
-    def ridge_on(self, loop: Loop) -> float:
-        """Its `ridge`. The default is for fixed features, so kernel features have their own."""
-        ridge: float = getattr(self, "ridge", KERNEL_RIDGE)
-        is_default = ridge == getattr(type(self), "ridge", None)
-        return (
-            KERNEL_RIDGE
-            if self.discounts(loop) and loop.features.from_data and is_default
-            else ridge
-        )
+    def ridge_on(self, loop: Loop) -> float | None:
+        """Its `ridge`. The default is for fixed features, so with kernel features it is None."""
+        ridge, default = (getattr(x, "ridge", None) for x in (self, type(self)))
+        is_chosen = self.discounts(loop) and loop.features.from_data and ridge == default
+        return None if is_chosen else ridge
 
 
 @dataclass(kw_only=True)
@@ -85,8 +82,9 @@ class RefittingAgent(LinearAgent):
             growth = 0 if reads_sums else _KERNEL_GROWTH if loop.features.from_data else _GROWTH
         start = loop.played
         stop = start + (loop.remaining if episodes is None else min(episodes, loop.remaining))
+        fewest = _FEWEST_STEPS if loop.counts_steps and self.growth is None and growth else 1
         while (played := loop.played) < stop:
-            yield min(int(growth * (played - start)) or 1, stop - played)
+            yield min(max(int(growth * (played - start)), fewest), stop - played)
 
 
 @dataclass(kw_only=True)

@@ -15,7 +15,7 @@ from linmdp_envs.features.observations import Codec
 #: Beyond this many numbers in an observation, distances say too little about similarity.
 MOST_COORDINATES = 1000
 #: Landmarks are chosen among this many states for each that is wanted.
-_CANDIDATES = 8
+_CANDIDATES = 6
 #: A state whose kernel function the landmarks span but for this variance adds nothing to them.
 _SPANNED = 1e-5
 

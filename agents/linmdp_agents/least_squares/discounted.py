@@ -30,20 +30,21 @@ from linmdp_envs import Features, Transitions, checks
 from linmdp_envs.arrays import Bools, Floats, Ints, States
 
 DEFAULT_GAMMA = 0.99
-#: The ridge on kernel features: the variance of a target's noise, as a share of Q's prior variance.
-KERNEL_RIDGE = 0.02
-#: With kernel features, a bonus is in this share of the range of returns, times the posterior
-#: deviation sqrt(ridge) * b.
-_KERNEL_BONUS = 0.3
+#: The ridge on kernel features starts as the first, and is then chosen from the data in this range.
+_FIRST_RIDGE, _RIDGES = 0.02, (0.005, 10.0)
+#: A Bellman residual is mostly approximation error, which neighbouring rows share. So this many
+#: rows count as one in the marginal likelihood. It was tuned, as were the numbers below.
+_ROWS_ALIKE = 25
 #: The alpha of advantage learning (Bellemare et al. 2016), for features made from the data.
 _ADVANTAGE = 0.5
 #: The most iterations of a sweep, in units of the effective horizon 1 / (1 - gamma).
-_ROUGH, _APPROXIMATE, _EXACT = 0.5, 3.0, 12.0
+_ROUGH, _APPROXIMATE, _EXACT = 1.0, 3.0, 12.0
 _FEWEST = 5
 #: A regressor that is trained further gets this share of them, since each costs far more.
-_TRAINED = 0.4
+_TRAINED = 0.25
 #: Iteration stops once no value can move by more than this share of their range.
 _TOLERANCE = 1e-5
+_PastQ = tuple[Features, StepFunction]
 
 
 class _Rows(NamedTuple):
@@ -62,18 +63,19 @@ class DiscountedFit(LinearFit):
     """Fitted Q-iteration on the rows of all steps, from the values of the last sweep.
 
     It is ridge regression, unless a `regressor` is given, which is trained further each time.
-    If `balanced`, offline and online data weigh half each.
+    A `ridge` of None is chosen from the data. If `balanced`, offline and online data weigh half each.
     """
 
     def __init__(
         self,
         features: Features,
-        ridge: float,
+        ridge: float | None,
         gamma: float | None,
         regressor: Regressor | None = None,
         balanced: bool = False,
     ) -> None:
-        super().__init__(features, ridge, stationary=True)
+        super().__init__(features, ridge or _FIRST_RIDGE, stationary=True)
+        self._chooses_ridge = ridge is None and regressor is None
         if not features.stationary:
             raise ValueError(
                 "gamma gives one Q for all steps, but these features vary with the step"
@@ -81,8 +83,7 @@ class DiscountedFit(LinearFit):
         self.gamma = DEFAULT_GAMMA if gamma is None else checks.discount("gamma", gamma)
         self._regressor, self._balanced = regressor, balanced
         self._batches: list[tuple[Transitions, bool]] = []
-        self._latest: StepFunction | None = None
-        self._latest_features = features
+        self._latest: _PastQ | None = None
 
     def _add(self, tuples: Transitions, offline: bool, weights: Floats | None) -> None:
         self._batches.append((replace(tuples, weight=weights), offline))
@@ -149,16 +150,26 @@ class DiscountedFit(LinearFit):
         rows, points, from_data = self._rows, self._points, self.features.from_data
         paid = rows.reward if reward is None else reward(points)[rows.here, rows.action]
         low, high, unit = self._range(paid, None if reward or from_data else bounds)
+        advantage = _ADVANTAGE if from_data and backup is maximum and self.gamma else 0.0
+        is_warm = self._latest is not None and self._has_rewards
+        if self._chooses_ridge and not is_warm:  # A first pass gives residuals to choose it by.
+            self._iterate(
+                self._template(None, 0.0, low, high), paid, backup, None, _ROUGH, advantage
+            )
+            del self._gram
+            is_warm = True
+
         if from_data:  # A given reward is regressed too, so that Q is linear and can be saved.
-            reward, unit = None, unit * _KERNEL_BONUS * math.sqrt(self.ridge)
+            reward, unit = None, unit * math.sqrt(self.ridge)
         template = self._template(reward, bonus * unit, low, high)
+        if from_data and bonus:
+            # A bonus at every step would also pay for never ending, so take off its mean.
+            template = replace(template, shift=-template(points)[rows.here, rows.action].mean())
         if isinstance(adjust, Noise):  # One draw serves all the iterations.
             template, adjust = adjust.drawn_into(template, unit), None
 
-        is_warm = self._latest is not None and self._has_rewards
         length = _APPROXIMATE if from_data or self._regressor else _EXACT
         length = _ROUGH if rough and is_warm else length
-        advantage = _ADVANTAGE if from_data and backup is maximum and self.gamma else 0.0
         start = self._latest_values(template, backup) if is_warm else None
         regressed = paid if reward is None else 0 * paid
         q = self._iterate(template, regressed, backup, adjust, length, advantage, start)
@@ -186,8 +197,8 @@ class DiscountedFit(LinearFit):
         for _ in range(_FEWEST + math.ceil(length / (1 - self.gamma))):
             targets = paid + discounts * values[rows.there]
             shift = self._centre(targets, low)
-            estimate = regress(targets - shift - advantage * gaps)
-            q: StepFunction = replace(template, estimate=estimate, shift=shift)
+            estimate = regress(targets := targets - shift - advantage * gaps)
+            q: StepFunction = replace(template, estimate=estimate, shift=shift + template.shift)
             fitted = estimate(points)
             if advantage:
                 gaps = points.masked(fitted).T.copy().max(axis=0)[rows.here] - fitted.take(taken)
@@ -196,8 +207,9 @@ class DiscountedFit(LinearFit):
             before, values = values, backed_up(backup, points, table, low, high)
             if np.abs(values - before).max() <= _TOLERANCE * (1 - self.gamma) * (high - low):
                 break
-        self._latest = StepQ(0, estimate, shift, None, 0.0, low, high)
-        self._latest_features = points.features
+        if self._chooses_ridge and isinstance(estimate, LinearEstimate) and paid.any():
+            self.ridge = _likeliest_ridge(estimate, targets - fitted.take(taken), high - low)
+        self._latest = points.features, StepQ(0, estimate, shift, None, 0.0, low, high)
         return q
 
     def _regression(self) -> Callable[[Floats], StepFunction]:
@@ -220,10 +232,9 @@ class DiscountedFit(LinearFit):
 
     def _latest_values(self, template: StepQ, backup: Backup) -> Floats:
         assert self._latest is not None
-        points = earlier = self._points
-        if self._latest_features is not points.features:
-            earlier = points_of(self._latest_features, 0, points.states, shared=True)
-        q = self._latest(earlier) + template(points)
+        (features, latest), points = self._latest, self._points
+        earlier = points if features is points.features else points_of(features, 0, points.states)
+        q = latest(earlier) + template(points)
         return backed_up(backup, points, q, template.low, template.high)
 
     def _centre(self, targets: Floats, low: float) -> float:
@@ -238,13 +249,15 @@ class DiscountedFit(LinearFit):
         """The values to which V is clipped, and the range of returns that is a bonus's unit."""
         least, most = (bounds.low[-2], bounds.high[-2]) if bounds else (paid.min(), paid.max())
         low, high = min(least, 0) / (1 - self.gamma), max(most, 0) / (1 - self.gamma)
+        if low == high:  # Nothing was paid yet, and a bonus needs room.
+            return -1.0, 1.0, 1.0
         if not self.features.from_data:
-            return low, high, high - low or 1.0
+            return low, high, high - low
         # One extreme reward, paid for ever, can be many times any return. An approximate fit that
         # may go so far does, so stay near the returns seen and that of the mean reward.
         returns = np.append(_returns(self._rows, paid, self.gamma), paid.mean() / (1 - self.gamma))
         least, most = returns.min(initial=0), returns.max(initial=0)
-        width = most - least or 1.0
+        width = most - least
         return max(low, least - width / 2), min(high, most + width / 2), width
 
     def _by_pair(self, numbers: Floats) -> Floats:
@@ -283,6 +296,17 @@ def _returns(rows: _Rows, paid: Floats, gamma: float) -> Floats:
         carried[:-reach] = carried[:-reach] * carried[reach:]
         reach *= 2
     return returns
+
+
+def _likeliest_ridge(estimate: LinearEstimate, residuals: Floats, width: float) -> float:
+    """MacKay's update for the marginal likelihood: the noise's variance over the weights'."""
+    gram, weights = estimate.gram, estimate.weights
+    assert gram is not None
+    if np.abs(residuals).max() <= _TOLERANCE * width:  # Every target is the same so far.
+        return gram.ridge
+    freedom = len(weights) - gram.ridge * (gram.whitener**2).sum()
+    noise = residuals @ residuals / max(len(residuals) - freedom, 1)
+    return float(np.clip(_ROWS_ALIKE * noise * freedom / (weights @ weights), *_RIDGES))
 
 
 def _warn_if_diverged(q: Floats, low: float, high: float) -> None:

@@ -13,7 +13,7 @@ from linmdp_agents.least_squares.points import Points, WeightedPoints, row_block
 from linmdp_agents.least_squares.regression import Regressor, Samples, Target
 from linmdp_agents.least_squares.ridge import Ridge
 from linmdp_agents.least_squares.sweep import Fit, LinearFit
-from linmdp_envs import Features, Outcome, Transitions
+from linmdp_envs import Features, Outcome, Transitions, checks
 from linmdp_envs.arrays import Floats
 
 _Part = tuple[int, Transitions, Floats | None]
@@ -126,16 +126,21 @@ _LARGEST_FUSED_ONE_HOT = 100
 
 
 def linear_fit(
-    features: Features, ridge: float, stationary: bool | None = False, gamma: float | None = None
+    features: Features,
+    ridge: float | None,
+    stationary: bool | None = False,
+    gamma: float | None = None,
 ) -> LinearFit:
     """An empty ridge fit, of the kind that is fastest for these features.
 
     If `stationary`, every step's regression reads the tuples of all steps; None leaves that to
     the problem. With a discount `gamma`, which kernel features imply, there is one Q for all steps.
+    For kernel features, a `ridge` of None is chosen from the data.
     """
     if gamma is not None or features.from_data:
         return DiscountedFit(features, ridge, gamma)
     stationary = features.pooled if stationary is None else stationary
+    ridge = checks.positive("ridge", ridge)
     size, most = (
         (features.dim, _LARGEST_FUSED_ONE_HOT)
         if features.one_hot

@@ -11,7 +11,7 @@ from linmdp_agents.least_squares.fits import RidgeFit, StepwiseFit, linear_fit
 from linmdp_agents.least_squares.points import Points
 from linmdp_agents.least_squares.regression import Batch, FunctionClass
 from linmdp_agents.least_squares.sweep import Fit
-from linmdp_envs import Features
+from linmdp_envs import Features, checks
 from linmdp_envs.arrays import Floats
 
 
@@ -85,7 +85,7 @@ def fit_for(
     function_class: FunctionClassLike,
     features: Features,
     rng: np.random.Generator,
-    ridge: float,
+    ridge: float | None,
     stationary: bool | None,
     gamma: float | None,
     norm_bound: float | None = None,
@@ -103,7 +103,7 @@ def fit_for(
         steps = [functions.regressor(features, rng) for _ in range(features.horizon)]
         return StepwiseFit(features, steps, stationary, balanced)
     if balanced or norm_bound:
-        return RidgeFit(features, ridge, stationary, balanced, norm_bound)
+        return RidgeFit(features, checks.positive("ridge", ridge), stationary, balanced, norm_bound)
     return linear_fit(features, ridge, stationary)
 
 

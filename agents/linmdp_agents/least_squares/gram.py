@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ class Gram(ABC):
 
     def __init__(self, sums: Floats, ridge: float, units: Units) -> None:
         self.sums, self.ridge, self.units = sums, ridge, units
-        self._by_action: dict[int, Floats] = {}
+        self._memo: dict[str, Any] = {}
 
     @abstractmethod
     def solve(self, vector: Floats) -> Floats:
@@ -91,7 +92,8 @@ class DenseGram(Gram):
     def leverage(self, points: Points) -> Floats:
         # A stationary sweep asks this of the same points at every step.
         if points.memo.get("gram") is not self:
-            points.memo.update(gram=self, leverage=points.leverage(self.whitener, self._by_action))
+            found = points.leverage(self.whitener, self.ridge, self._memo)
+            points.memo.update(gram=self, leverage=found)
         leverage: Floats = points.memo["leverage"]
         return leverage
 

@@ -113,8 +113,8 @@ class Points:
             total += (phi.T * mass[rows].ravel()) @ phi
         return total
 
-    def leverage(self, whitener: Floats, by_action: dict[int, Floats]) -> Floats:
-        """(n, A): |whitener phi|^2. `by_action` keeps what serves any points under it."""
+    def leverage(self, whitener: Floats, ridge: float, memo: dict[str, Any]) -> Floats:
+        """(n, A): |whitener phi|^2. `memo` keeps what serves any points under that whitener."""
         whitened = (phi @ whitener.T for _, phi in self.blocks())
         return self.by_pair([np.einsum("nd,nd->n", rows, rows) for rows in whitened])
 
@@ -178,13 +178,15 @@ class KroneckerPoints(Points):
         blocks = np.tensordot(mixing[:, :, None] * mixing[:, None], sums, (0, 0))
         return blocks.swapaxes(1, 2).reshape(self.features.dim, -1)
 
-    def leverage(self, whitener: Floats, by_action: dict[int, Floats]) -> Floats:
-        psi, mixing = self._psi, self.features.mixing
-        if not by_action:
-            roots = self._mixed(whitener.T).reshape(len(mixing), psi.shape[1], -1)
-            by_action.update(enumerate((root @ root.T).astype(np.float32) for root in roots))
-        forms = [np.einsum("nm,nm->n", psi @ form, psi) for form in by_action.values()]
-        return np.abs(forms, dtype=np.float64).T
+    def leverage(self, whitener: Floats, ridge: float, memo: dict[str, Any]) -> Floats:
+        """The kernel has variance 1 - |psi|^2 outside the landmarks' span, which no data reduce."""
+        psi, size = self._psi, self._psi.shape[1]
+        if "forms" not in memo:
+            roots = self._mixed(whitener.T).reshape(self.features.n_actions, size, -1)
+            forms = [ridge * root @ root.T - np.eye(size) for root in roots]
+            memo["forms"] = np.array(forms, np.float32)
+        explained = [np.vecdot(psi @ form, psi) for form in memo["forms"]]
+        return np.abs(1 + np.array(explained, np.float64).T) / ridge
 
     def _mixed(self, blocks: NDArray[Any]) -> Floats:
         """(A, -1): `mixing`, which is symmetric, times the A blocks of an array."""

@@ -106,7 +106,8 @@ def _terms(function: StepFunction | None, h: int) -> Record:
                     raise ValueError(f"a Q with two terms {name} {_NO_ARRAYS}")
                 terms[name] = terms.get(name, 0) + x
             if function.bonus:
-                return terms | {"bonus": function.bonus, "bonus_whitener": function.gram.whitener}
+                whitener, ridge = function.gram.whitener, function.gram.ridge
+                return terms | {"bonus": function.bonus, "bonus_whitener": whitener, "ridge": ridge}
             return terms
         case LinearEstimate():
             return {"weights": function.weights}
@@ -134,7 +135,7 @@ class StoredQ:
 
     terms: Record
     reward: StepFunction | None
-    _by_action: dict[int, Floats] = field(default_factory=dict)
+    _memo: Record = field(default_factory=dict)
 
     def __call__(self, points: Points) -> Floats:
         terms = self.terms
@@ -148,9 +149,10 @@ class StoredQ:
         if terms.get("reward") and self.reward:
             q += self.reward(points)
         if "leverage_whitener" in terms:
-            q += points.leverage(terms["leverage_whitener"], {})
+            q += points.leverage(terms["leverage_whitener"], 1.0, {})
         if "bonus" in terms:
-            q += terms["bonus"] * np.sqrt(points.leverage(terms["bonus_whitener"], self._by_action))
+            leverage = points.leverage(terms["bonus_whitener"], terms["ridge"], self._memo)
+            q += terms["bonus"] * np.sqrt(leverage)
         return q
 
 

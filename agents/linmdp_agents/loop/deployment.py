@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from linmdp_agents.least_squares import FittedPolicy
+from linmdp_agents.least_squares import FittedPolicy, maximum
 from linmdp_agents.loop.task import Task
 from linmdp_envs import Features, Mixture, TabularPolicy
 from linmdp_envs.arrays import Floats, Ints, States, frozen
@@ -108,10 +108,13 @@ class Deployment:
 
     def probabilities(self, member: int, h: int, states: States) -> Floats:
         """(n, A): the chance of each action, given that it is allowed."""
-        if self.tables is None:
-            rows = action_probabilities(self.members[member], h, states, self.n_actions)
-        else:
+        policy = self.members[member]
+        if self.tables is not None:
             rows = self.tables[member, h, states]
+        elif type(policy) is FittedPolicy and policy.backup is maximum:  # It needs no check.
+            rows = policy.probabilities(h, states)
+        else:
+            rows = action_probabilities(policy, h, states, self.n_actions)
         return among(rows, self._available(h, states)) if self._available else rows
 
 
