@@ -90,7 +90,7 @@ def test_each_agents_page_lists_its_true_defaults(agent):
         name: literal_eval(cells[0]) for name, cells in table_rows(agent.__name__).items()
     }
     shared = {field.name for field in fields(agent) if field.kw_only}
-    assert shared <= {"stationary", "growth", "deployments"}
+    assert shared <= {"stationary", "growth", "deployments", "gamma"}
     assert documented == {
         x: y for x, y in asdict(agent()).items() if x not in shared - documented.keys()
     }

@@ -63,7 +63,8 @@ class DiscountedFit(LinearFit):
     """Fitted Q-iteration on the rows of all steps, from the values of the last sweep.
 
     It is ridge regression, unless a `regressor` is given, which is trained further each time.
-    A `ridge` of None is chosen from the data. If `balanced`, offline and online data weigh half each.
+    A `ridge` of None is chosen from the data.
+    If `balanced`, offline and online data weigh half each.
     """
 
     def __init__(

@@ -238,7 +238,7 @@ def budget_of(agent: object, episodes: int | None, features: Features) -> int:
     if episodes is None and callable(own_budget := getattr(agent, "budget", None)):
         episodes = own_budget(features)
     if episodes is None:
-        raise ValueError("a budget is needed: pass episodes or steps")
+        raise ValueError("episodes must be given as the budget, or else steps")
     episodes = checks.integer("episodes", episodes)
     is_discounted = features.from_data or getattr(agent, "gamma", None) is not None
     return episodes if is_discounted else checked_budget(agent, episodes, features.horizon)

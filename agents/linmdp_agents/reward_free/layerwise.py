@@ -87,7 +87,7 @@ class LayerwiseDesign(DiscountingExplorer):
                     "epsilon needs a certificate, which holds only for features that were fixed "
                     "before the data, and with no gamma: pass features=, or a budget alone"
                 )
-            self.designs, self._model, self._bound = [], None, None
+            self._designs, self._model, self._bound = [], None, None
             deployments = min(self.deployments or _DISCOUNTED_DEPLOYMENTS, loop.remaining)
             return self.explore_discounted(loop, even_split(loop.remaining, deployments))
         model = self.model_from_log(loop, self.ridge)
