@@ -1,6 +1,7 @@
 """The three kinds of work: a run, the facts of an environment, and the coverage of a log."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,12 +66,13 @@ def task_of(env: Env, options: Arguments, log: le.Dataset | None) -> Task:
 
 
 def _worst_gaps(explorer: Any, task: Task, search: bool) -> dict[str, float | None]:
-    """They need a model of what was played, in the states that the agent saw, with all actions."""
-    if (base := task.known) is None or base.sensor or task.features.available:
+    """They need a model of what was played, in the states that the agent saw."""
+    if (base := task.known) is None or base.sensor:
         return {}
+    gap = partial(le.worst_gap, base.mdp, explorer.plan, available=task.features.available)
     return {
-        "panel_gap": le.worst_gap(base.mdp, explorer.plan, le.reward_panel(base.mdp)),
-        "worst_gap": le.worst_gap(base.mdp, explorer.plan) if search else None,
+        "panel_gap": gap(le.reward_panel(base.mdp)),
+        "worst_gap": gap() if search else None,
     }
 
 

@@ -82,8 +82,7 @@ def test_every_figure_honours_the_available_actions(bench, study, figures, avail
 def test_no_worst_gap_is_measured_against_actions_that_are_ruled_out(bench, study):
     study["agent"] = [{"name": "UniformExplorer", "run": {"available": ONLY_LAST}}]
     rows = bench(study)
-    assert rows[["worst_gap", "panel_gap"]].isna().all(axis=None)
-    assert rows["final_gap"].to_numpy() == pytest.approx(0)
+    assert rows[["worst_gap", "panel_gap", "final_gap"]].to_numpy() == pytest.approx(0)
     study["agent"][0]["run"] = {"available": {"0": [7]}}
     with pytest.raises(ValueError, match="each action in available"):
         bench(study)
