@@ -18,22 +18,27 @@ _ROUNDING = 1e-9
 
 
 def by_setting(trials: pd.DataFrame) -> pd.DataFrame:
-    """For each setting, how often each method held, and how wide the interval was."""
+    """For each setting, how often each method held where it gave a number, and how wide it was."""
+    answered = trials["value"].notna()
     held = pd.DataFrame({"gap bound": trials["gap"] <= trials["gap_bound"] + _ROUNDING})
-    held = held.astype(float).where(trials["gap"].notna())
+    held = held.astype(float).where(np.isfinite(trials["gap_bound"]))
     for method, prefix in _METHODS.items():
         low, high = trials[f"{prefix}low"] - _ROUNDING, trials[f"{prefix}high"] + _ROUNDING
         held[method] = trials["truth"].between(low, high).astype(float).where(low.notna())
+    held["interval"] = held["interval"].where(answered)
     measures = held[[*_METHODS, "gap bound"]].assign(
         misfit=trials["misfit_found"],
         covered=trials["uncovered"] == 0,
-        width=trials["high"] - trials["low"],
+        answered=answered,
+        width=(trials["high"] - trials["low"]).where(answered),
+        bias=trials["value"] - trials["truth"],
         error=(trials["value"] - trials["truth"]) ** 2,
         gap=trials["gap"],
         bound=trials["gap_bound"],
     )
     groups = measures.groupby([trials[name] for name in ["control", *_SETTING]], sort=False)
-    settings = groups.mean().assign(logs=groups.size()).reset_index()
+    counts = {f"{method} trials": groups[method].count() for method in held}
+    settings = groups.mean().assign(logs=groups.size(), **counts).reset_index()
     # No honest interval can rule out a reward of 1 that comes too rarely to have been logged.
     floor = np.log(2 / (1 - LEVEL)) / settings["episodes"]
     ideal = np.maximum(2 * norm.ppf((1 + LEVEL) / 2) * settings.pop("error") ** 0.5, floor)
@@ -45,23 +50,24 @@ def overall(trials: pd.DataFrame) -> Table:
     rows = []
     for method in [*_METHODS, "gap bound"]:
         some = settings.dropna(subset=method)
-        held = (some[method] * some["logs"]).round()
-        below = binom.cdf(held, some["logs"], 0.9) < 0.05
-        row = {"method": method, "trials": some["logs"].sum()}
-        row["held, %"] = 100 * held.sum() / some["logs"].sum() if len(some) else None
+        held = (some[method] * (counts := some[f"{method} trials"])).round()
+        below = binom.cdf(held, counts, 0.9) < 0.05
+        row = {"method": method, "trials": counts.sum()}
+        row["held, %"] = 100 * held.sum() / counts.sum() if len(some) else None
         row |= {"worst setting, %": 100 * some[method].min(), "settings": len(some)}
         rows.append(row | {"significantly below 90%": np.count_nonzero(below)})
-    caption = "All settings but the negative controls. The last column is a binomial test at 5%."
+    caption = "Trials with a number, but for the control. The last column is a binomial test at 5%."
     return Table("overall", "How often they hold", caption, rows)
 
 
 def widths(trials: pd.DataFrame) -> Table:
     settings = by_setting(trials[~trials["control"]])
-    ratios = settings[settings["covered"] == 1].groupby("episodes")["ratio"]
+    covered = settings[settings["covered"] == 1].dropna(subset="ratio")
+    kinds = np.where(covered["policy"] == "fitted", "fitted", "fixed")
     rows = [
-        {"episodes": episodes, "settings": len(ratio), "median": ratio.median()}
+        {"policy": kind, "episodes": episodes, "settings": len(ratio), "median": ratio.median()}
         | {"at most 1.5": (ratio <= 1.5).sum(), "largest": ratio.max()}
-        for episodes, ratio in ratios
+        for (kind, episodes), ratio in covered.groupby([kinds, "episodes"])["ratio"]
     ]
     caption = (
         "Mean width over ideal width, where every log covered the policy. The ideal is 3.92 times "
@@ -73,8 +79,8 @@ def widths(trials: pd.DataFrame) -> Table:
 def figure(trials: pd.DataFrame) -> Figure:
     settings = by_setting(trials)
     models = settings.groupby(["control", "model"], sort=False)
-    drawn = Figure(figsize=(9, 4.4), layout="constrained")
-    panels = drawn.subplots(2, -(-len(models) // 2), sharex=True, sharey=True, squeeze=False)
+    drawn = Figure(figsize=(9, 6.2), layout="constrained")
+    panels = drawn.subplots(3, -(-len(models) // 3), sharex=True, sharey=True, squeeze=False)
     colours = {"interval": "blue", "gap bound": "green", "bootstrap": "red"}
     for axes, ((control, model), rows) in zip(panels.flat, models, strict=False):
         axes.axhline(100 * LEVEL, color="0.45", linestyle=":", linewidth=1)
@@ -82,6 +88,8 @@ def figure(trials: pd.DataFrame) -> Figure:
             held, (colour, marker) = 100 * rows.groupby("episodes")[method].mean(), PALETTE[name]
             axes.plot(held, color=colour, marker=marker, label=method, clip_on=False)
         axes.set(title=f"{model} (control)" if control else model, xscale="log", ylim=(0, 102))
+    for axes in panels.flat[len(models) :]:
+        axes.set_visible(False)
     sizes = sorted(settings["episodes"].unique())
     panels[0, 0].set_xticks(sizes, [f"{size:,}" for size in sizes])
     panels[0, 0].minorticks_off()
@@ -94,11 +102,12 @@ def figure(trials: pd.DataFrame) -> Figure:
 def page(trials: pd.DataFrame) -> str:
     settings = by_setting(trials).sort_values(["model", "behaviour"], kind="stable")
     caption = "Percentages of logs, then means. The ratio is the width over the ideal width."
-    shares = dict.fromkeys([*_METHODS, "gap bound", "misfit", "covered"], 100)
+    shares = dict.fromkeys([*_METHODS, "gap bound", "misfit", "covered", "answered"], 100)
     settings = settings.assign(**{name: settings[name] * 100 for name in shares})
 
     def rows(control: bool) -> list[dict[Any, Any]]:
-        return settings[settings["control"] == control].drop(columns="control").to_dict("records")
+        shown = settings.filter(regex="^(?!control|.* trials)")
+        return shown[settings["control"] == control].to_dict("records")
 
     introduction = (
         f"Each log gives {LEVEL:.0%} intervals for the best policy, the uniform one and one that "
