@@ -10,6 +10,7 @@ from scipy.stats import t as student
 
 import linmdp_agents as la
 import linmdp_envs as le
+from linmdp_agents.from_log import cross_fitting
 from linmdp_bench.calibration.cases import MODELS
 
 UNIT = {"reward_range": (0, 1)}
@@ -278,6 +279,17 @@ def test_a_folds_single_rows_do_not_trap_a_pooled_policy():
     known = {"horizon": 30, "start": np.full(500, 1 / 500), "return_range": (0, 1)}
     policy = la.fit_policy(la.PEVI(0.1), log, **known)
     assert la.value_interval(policy, log, **known).value == pytest.approx(0.7, abs=0.07)
+
+
+def test_a_large_log_is_cross_fitted_on_a_sample(monkeypatch):
+    monkeypatch.setattr(cross_fitting, "_ENOUGH_ROWS", 10_000)
+    setup, errors, naive = MODELS["ties"](0.5, 0), [], []
+    for seed in range(6):
+        log = setup.draw("uniform", 10_000, seed)
+        found = la.value_interval(la.fit_policy(la.FQI(), log), log)
+        errors.append(found.value - 2)
+        naive.append(found.value + found.optimism - 2)
+    assert abs(np.mean(errors)) < np.mean(naive) / 4
 
 
 def test_a_policy_fitted_on_half_of_the_log_keeps_its_lower_end():

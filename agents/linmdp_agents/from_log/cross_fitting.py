@@ -31,8 +31,9 @@ from linmdp_envs.arrays import Bools, Floats
 from linmdp_envs.available import among
 from linmdp_envs.policies import BasePolicy, action_probabilities
 
-#: Five folds cost four fits' time, and two cost one. A log of more rows than this gets two.
-_FOLDS, _MANY_ROWS = 5, 250_000
+_FOLDS = 5
+#: A log that has more rows than both of these is cross-fitted on a sample of that size.
+_ENOUGH_ROWS, _ENOUGH_PER_WEIGHT = 100_000, 100
 #: A policy of unknown origin is compared with PEVI's, from the default to one that shuns risk.
 _PENALTIES = (PEVI.penalty, 0.0, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 _MOST_COMPARED_ROWS = 20_000
@@ -47,11 +48,10 @@ class Optimism(NamedTuple):
 
 
 class _CrossFit(NamedTuple):
-    """Means over the refits: their estimates on the fold left out, and on the whole log."""
-
+    #: The refits' mean value on the folds left out, and the most bias that they leave possible.
     held_out: float
-    in_sample: float
-    #: The influence function of `held_out`, and how far the refits are from the fit to all.
+    most: float
+    #: The influence function of the correction, and how far the refits are from the fit to all.
     by_episode: Floats
     distance: float
 
@@ -64,9 +64,11 @@ class CrossFitting:
         self._agent, self._provenance = fitted_by(given), getattr(given, "provenance", {})
         self._done: dict[int, _CrossFit | None] = {}
         problem, rng = self._problem, np.random.default_rng(0)
-        folds = _FOLDS if len(problem.tuples) <= _MANY_ROWS else 2
-        dealt = rng.permutation(problem.units[-1] + 1)[problem.units[problem.rows]] % folds
-        self._folds = [dealt == fold for fold in np.unique(dealt)]
+        weights = problem.features.dim * (1 if problem.stationary else problem.horizon)
+        self._share = min(max(_ENOUGH_ROWS, _ENOUGH_PER_WEIGHT * weights) / len(problem.tuples), 1)
+        rank = rng.permutation(n := problem.units[-1] + 1)[problem.units[problem.rows]]
+        self._sample = rank < max(self._share * n, _FOLDS)
+        self._folds = [self._sample & (rank % _FOLDS == k) for k in np.unique(rank % _FOLDS)]
         # Policies are compared in these rows' states. Pooled rows are dealt out among the steps.
         rows = problem.tuples[rng.permutation(len(problem.tuples))[:_MOST_COMPARED_ROWS]]
         if problem.stationary:
@@ -87,18 +89,15 @@ class CrossFitting:
         if distances[nearest] + NO_EPISODES >= min(_distance(x, fitted) for x in blind):
             return Optimism()
         if nearest not in self._done:
-            self._done[nearest] = self._cross_fit(*self._candidates[nearest], own.targets)
+            self._done[nearest] = self._cross_fit(*self._candidates[nearest], own)
         if (found := self._done[nearest]) is None:
             return Optimism()
-        # Each refit saw at least half of the noise. So the policy has at most twice their bias, and
-        # any further lead over them is real.
-        theirs = max(found.in_sample - found.held_out, 0.0)
-        bias = float(np.clip(own.value - found.held_out, 0, 2 * theirs))
+        bias = float(np.clip(own.value - found.held_out, 0, found.most))
         if distances[nearest] > found.distance:
             # It is farther from the agent's policy than the refits are. It may well be independent
             # of the log, so only the lower end allows for the chance that it is not.
             return Optimism(low=bias)
-        return Optimism(bias, bias, own.by_episode(self._problem) - found.by_episode)
+        return Optimism(bias, bias, found.by_episode)
 
     @cached_property
     def _candidates(self) -> list[tuple[Agent, Floats]]:
@@ -109,23 +108,35 @@ class CrossFitting:
             if self._provenance.get("log") != fingerprint(problem):
                 policy = self._refitted(agent, np.ones(len(problem.tuples), np.bool_))
             return [(agent, self._chances(policy))]
-        return [(PEVI(x), self._chances(fit.sweep(problem.ranges.bounds, -x))) for x in _PENALTIES]
+        penalties = _PENALTIES if self._share == 1 else _PENALTIES[:1]  # Then they matter little.
+        return [(PEVI(x), self._chances(fit.sweep(problem.ranges.bounds, -x))) for x in penalties]
 
-    def _cross_fit(self, agent: Agent, fitted: Floats, centres: Floats) -> _CrossFit | None:
+    def _cross_fit(self, agent: Agent, fitted: Floats, own: Influence) -> _CrossFit | None:
         """None if every fold gives the same policy, since then noise has decided nothing."""
-        values, problem, folds = self._values, self._problem, self._folds
-        refits = [self._refitted(agent, ~fold) for fold in folds]
+        values, problem, centres = self._values, self._problem, own.targets
+        if self._share < 1:
+            values, policy = Values(problem.part(self._sample)), self._refitted(agent, self._sample)
+            route, fitted = Route(values, policy, checked=False), self._chances(policy)
+            own = Influence.of(route, values.sweep(route.backup, centres=centres), self._level)
+        refits = [self._refitted(agent, self._sample & ~fold) for fold in self._folds]
         distance = fmean([_distance(self._chances(refit), fitted) for refit in refits])
         if distance <= NO_EPISODES:
             return None
-        held_out, in_sample, by_episode = [], [], []
-        for fold, refit in zip(folds, refits, strict=True):
+        held_out, in_sample, by_episode = [], [], own.by_episode(values.problem)
+        for fold, refit in zip(self._folds, refits, strict=True):
             route = Route(Values(problem.part(fold), MOST_LEVERAGE), refit, checked=False)
             influence = Influence.of(route, self._held_out_sweep(route, fold, centres), self._level)
             held_out.append(influence.value)
-            by_episode.append(influence.by_episode(route.values.problem))
+            by_episode -= influence.by_episode(route.values.problem) / len(refits)
             in_sample.append(values.model.value(values.sweep(Following(refit), centres=centres)))
-        return _CrossFit(fmean(held_out), fmean(in_sample), np.mean(by_episode, 0), distance)
+        # Each refit saw at least half of the noise. So the policy has at most twice their bias, and
+        # any further lead over them is real.
+        most = 2 * max(fmean(in_sample) - fmean(held_out), 0.0)
+        if self._share == 1:
+            return _CrossFit(fmean(held_out), most, by_episode, distance)
+        # The bias falls at least as fast as the standard error: just so where all actions tie.
+        scale, bias = self._share**0.5, np.clip(own.value - fmean(held_out), 0, most)
+        return _CrossFit(-np.inf, scale * bias, scale * by_episode, scale * distance)
 
     def _held_out_sweep(self, route: Route, fold: Bools, centres: Floats) -> FittedPolicy:
         """A fold covers less than the log. Where it is silent, the other folds' Q stands in.
@@ -136,7 +147,7 @@ class CrossFitting:
         values, policy = route.values, route.backup.policy
         if route.leaving.sum() <= NO_EPISODES:
             return values.sweep(route.backup)
-        others = Values(self._problem.part(~fold))
+        others = Values(self._problem.part(self._sample & ~fold))
         prior = others.sweep(Following(policy), centres=centres).q_function
         advantages = mapped(_advantages, prior, others.model.fit.leverage())
         # Pooled pairs with one row each can form a cycle that never ends. So there the other folds
