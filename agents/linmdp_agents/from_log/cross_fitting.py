@@ -33,7 +33,7 @@ from linmdp_envs.policies import BasePolicy, action_probabilities
 
 _FOLDS = 5
 #: A log that has more rows than both of these is cross-fitted on a sample of that size.
-_ENOUGH_ROWS, _ENOUGH_PER_WEIGHT = 100_000, 100
+_ENOUGH_ROWS, _ENOUGH_PER_WEIGHT = 50_000, 100
 #: A policy of unknown origin is compared with PEVI's, from the default to one that shuns risk.
 _PENALTIES = (PEVI.penalty, 0.0, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 _MOST_COMPARED_ROWS = 20_000

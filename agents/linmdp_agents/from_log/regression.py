@@ -86,7 +86,8 @@ class Support:
         if gram.sums.ndim == 2:  # One-hot features have only counts.
             spectrum, axes = np.linalg.eigh(gram.units.standardised_sums(gram.sums))
             seen = spectrum > _ZERO_EIGENVALUE * spectrum[-1]
-            self._unseen, self._whitener = axes[:, ~seen], axes[:, seen] / np.sqrt(spectrum[seen])
+            self._unseen = axes[:, ~seen]
+            self._whitener = gram.units.raw_weights((axes[:, seen] / np.sqrt(spectrum[seen])).T).T
             self.is_complete = bool(seen.all())
 
     def __call__(self, points: Points) -> Floats:
@@ -106,11 +107,11 @@ class Support:
         return mean - units.raw(self._unseen @ (units.standardised(mean) @ self._unseen))
 
     def _open_shares(self, phi: Floats) -> Floats:
-        z, shares = self._gram.units.standardised(phi), np.zeros(len(phi))
+        shares, whitened = np.zeros(len(phi)), phi @ self._whitener
         if not self.is_complete:
+            z = self._gram.units.standardised(phi)
             lengths = np.linalg.norm(z, axis=1).clip(1e-300)
             outside = np.linalg.norm(z @ self._unseen, axis=1) / lengths
             # Each of the k unseen directions may hold a weight as large as the range of values.
             shares = (outside > _ROUNDING) * np.minimum(outside * len(self._unseen.T) ** 0.5, 1)
-        whitened = z @ self._whitener
         return np.where(np.einsum("nd,nd->n", whitened, whitened) > self._most_leverage, 1, shares)
