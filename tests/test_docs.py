@@ -49,16 +49,13 @@ def example(name):
     return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
 
 
-def test_hyq_beats_random_play_and_its_log_on_cart_pole():
-    results = example("cart_pole")["compare"]()
-    assert results["Hy-Q"].value > 3 * results["random play"].value
-    assert results["Hy-Q"].value > results["the log's policy"].value
-    assert not results["Hy-Q"].exact
+def test_hyq_beats_its_log_with_no_features():
+    logged, learnt = example("classic_control")["main"](episodes=10)
+    assert logged < -160 and learnt > -130
 
 
-def test_exploring_without_rewards_climbs_the_mountain_and_chance_does_not():
-    results = example("mountain_car")["compare"](episodes=30)
-    assert results["RewardFreeLSVI"].value > -190 and results["UniformExplorer"].value == -200
+def test_a_users_network_beats_its_log():
+    assert example("own_network")["main"](steps=300, deployments=1).value > 80  # The log earns 52.
 
 
 def test_a_users_own_agent_runs(capsys):
