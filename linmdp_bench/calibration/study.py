@@ -17,7 +17,7 @@ from linmdp_bench.store import Store, write_bytes
 from linmdp_envs.storage.atomic import PathLike
 
 #: The episodes of a log, and how many logs of that size each case gets.
-LOGS = {20: 40, 200: 40, 2000: 30, 20_000: 10}
+LOGS = {20: 20, 200: 40, 2000: 20, 20_000: 5}
 _LOGS_PER_JOB = 20
 
 

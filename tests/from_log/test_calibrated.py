@@ -278,7 +278,10 @@ def test_a_folds_single_rows_do_not_trap_a_pooled_policy():
     log = table(state=state, next_state=after, terminated=kind > 1, **columns)
     known = {"horizon": 30, "start": np.full(500, 1 / 500), "return_range": (0, 1)}
     policy = la.fit_policy(la.PEVI(0.1), log, **known)
-    assert la.value_interval(policy, log, **known).value == pytest.approx(0.7, abs=0.07)
+    found, plain = (la.value_interval(policy, log, held_out=x, **known) for x in (False, True))
+    assert found.value == pytest.approx(0.7, abs=0.07) and holds(found, 0.7)
+    # The estimate borrows from the other folds, and the lower end does without.
+    assert found.optimism > plain.value - found.value + 0.02
 
 
 def test_a_large_log_is_cross_fitted_on_a_sample(monkeypatch):

@@ -5,7 +5,8 @@ result is evaluated on that fold alone.
 """
 
 import copy
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from statistics import fmean
 from typing import NamedTuple
 
@@ -51,6 +52,8 @@ class _CrossFit(NamedTuple):
     #: The refits' mean value on the folds left out, and the most bias that they leave possible.
     held_out: float
     most: float
+    #: What `held_out` gains by blending in the other folds, which `low` does not rely on.
+    borrowed: float
     #: The influence function of the correction, and how far the refits are from the fit to all.
     by_episode: Floats
     distance: float
@@ -97,7 +100,7 @@ class CrossFitting:
             # It is farther from the agent's policy than the refits are. It may well be independent
             # of the log, so only the lower end allows for the chance that it is not.
             return Optimism(low=bias)
-        return Optimism(bias, bias, found.by_episode)
+        return Optimism(bias, bias + min(found.borrowed, bias), found.by_episode)
 
     @cached_property
     def _candidates(self) -> list[tuple[Agent, Floats]]:
@@ -123,9 +126,13 @@ class CrossFitting:
         if distance <= NO_EPISODES:
             return None
         held_out, in_sample, by_episode = [], [], own.by_episode(values.problem)
+        borrowed = 0.0
         for fold, refit in zip(self._folds, refits, strict=True):
             route = Route(Values(problem.part(fold), MOST_LEVERAGE), refit, checked=False)
-            influence = Influence.of(route, self._held_out_sweep(route, fold, centres), self._level)
+            sweep = self._held_out_sweep(route, fold, centres)
+            influence = Influence.of(route, sweep(problem.stationary), self._level)
+            if problem.stationary:
+                borrowed += (influence.value - route.values.model.value(sweep(False))) / len(refits)
             held_out.append(influence.value)
             by_episode -= influence.by_episode(route.values.problem) / len(refits)
             in_sample.append(values.model.value(values.sweep(Following(refit), centres=centres)))
@@ -133,20 +140,22 @@ class CrossFitting:
         # any further lead over them is real.
         most = 2 * max(fmean(in_sample) - fmean(held_out), 0.0)
         if self._share == 1:
-            return _CrossFit(fmean(held_out), most, by_episode, distance)
+            return _CrossFit(fmean(held_out), most, max(borrowed, 0.0), by_episode, distance)
         # The bias falls at least as fast as the standard error: just so where all actions tie.
         scale, bias = self._share**0.5, np.clip(own.value - fmean(held_out), 0, most)
-        return _CrossFit(-np.inf, scale * bias, scale * by_episode, scale * distance)
+        return _CrossFit(-np.inf, scale * bias, 0.0, scale * by_episode, scale * distance)
 
-    def _held_out_sweep(self, route: Route, fold: Bools, centres: Floats) -> FittedPolicy:
+    def _held_out_sweep(
+        self, route: Route, fold: Bools, centres: Floats
+    ) -> Callable[[bool], FittedPolicy]:
         """A fold covers less than the log. Where it is silent, the other folds' Q stands in.
 
         That Q is first calibrated: the fold's rows show by regression what share of its state means
-        and advantages is noise.
+        and advantages is noise. The result makes the sweep, with that Q blended in or not.
         """
         values, policy = route.values, route.backup.policy
         if route.leaving.sum() <= NO_EPISODES:
-            return values.sweep(route.backup)
+            return lambda _: values.sweep(route.backup)
         others = Values(self._problem.part(self._sample & ~fold))
         prior = others.sweep(Following(policy), centres=centres).q_function
         advantages = mapped(_advantages, prior, others.model.fit.leverage())
@@ -154,7 +163,7 @@ class CrossFitting:
         # count as one more row of every pair.
         blend = mapped(lambda leverage: leverage / (1 + leverage), values.model.fit.leverage())
 
-        def adjust(q: StepQ) -> StepFunction:
+        def adjust(blended: bool, q: StepQ) -> StepFunction:
             own, rows = as_linear(q), values.model.steps[q.h].tuples[:_MOST_COMPARED_ROWS]
             points = points_of(values.problem.features, q.h, rows.state)
             functions = Following(policy).chances, own, prior, advantages
@@ -166,10 +175,11 @@ class CrossFitting:
                 noise = level + of_mean * (other - advantage) + of_advantage * advantage
                 return np.asarray(q + share * (other - noise - q))
 
-            share = blend if values.problem.stationary else values.supports[q.h]
+            share = blend if blended else values.supports[q.h]
             return mapped(completed, own, share, prior, advantages)
 
-        return values.model.fit.sweep(values.unclipped(centres), backup=route.backup, adjust=adjust)
+        sweep = partial(values.model.fit.sweep, values.unclipped(centres), backup=route.backup)
+        return lambda blended: sweep(adjust=partial(adjust, blended))
 
     def _refitted(self, agent: Agent, kept: Bools) -> BasePolicy:
         seed = self._provenance.get("seed", 0)
