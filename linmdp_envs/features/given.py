@@ -28,7 +28,7 @@ def as_features(
     if isinstance(given, FunctionFeatures):
         given = given.function
     if isinstance(given, KernelFeatures):
-        if examples.ndim == 1 or not n_actions:
+        if (examples.ndim == 1 and codec is None) or not n_actions:
             raise ValueError("kernel features need vector observations, and known actions")
         return given.for_problem(horizon, n_actions, examples, codec or Codec())
     if isinstance(given, Features):

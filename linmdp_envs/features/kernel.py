@@ -63,7 +63,7 @@ class KernelFeatures(Features):
                 f"{MOST_COORDINATES:,}: shrink it with a wrapper, pass features= such as an "
                 "encoder's, or give HyQ a function_class"
             )
-        vectors = self.flat(0, states)
+        vectors = checks.finite_array("observations", self.flat(0, states))
         varies = np.ptp(vectors, axis=0) > 0
         unit = np.where(varies, vectors.std(axis=0), np.inf) * self.length
         centre, unit = vectors.mean(axis=0), unit * math.sqrt(varies.sum() or 1)

@@ -228,3 +228,85 @@ def test_what_cannot_work_says_why(agent, space, message):
     )
     with pytest.raises(ValueError, match=message):
         la.run(agent, env, steps=100, **QUICK)
+
+
+FEW = {"features": le.KernelFeatures(20), **QUICK}
+
+
+def test_an_empty_log_changes_nothing():
+    empty = le.generate_dataset(walk(), "uniform", 1).transitions[:0]
+    first, second = (
+        la.run(la.HyQ(gamma=0.8), walk(), steps=60, offline=x, **FEW) for x in (None, empty)
+    )
+    assert np.array_equal(first.data.action, second.data.action)
+
+
+@pytest.mark.parametrize("steps", [100, 150, 200])
+def test_hyq_spends_a_budget_of_steps_in_its_deployments(steps):
+    result = la.run(la.HyQ(gamma=0.8, deployments=3), walk(), steps=steps, **FEW)
+    assert (result.steps, result.deployments) == (steps, 3)
+
+
+def varying_away_from_the_start(h, observations):
+    return np.eye(2) * (1 + h * (np.abs(observations[:, :, None] - 0.1) > 0.1))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"available": lambda h, observations: np.tile([1, h > 0], (len(observations), 1))},
+        {"features": le.BatchFeatures(varying_away_from_the_start)},
+    ],
+)
+def test_one_q_refuses_what_varies_with_the_step(options):
+    with pytest.raises(ValueError, match="vary with the step"):
+        la.run(la.LSVIUCB(gamma=0.8), walk(), steps=60, **options, **QUICK)
+
+
+def test_a_fit_asks_for_the_allowed_actions_once_and_not_at_each_iteration():
+    asked = []
+
+    def available(h, observations):
+        asked.append(len(observations))
+        return np.ones((len(observations), 2))
+
+    log = le.generate_dataset(walk(), "uniform", 3)
+    la.run(la.FQI(gamma=0.8), walk(), offline=log, available=available, **FEW)
+    assert sum(n >= len(log) for n in asked) == 1
+
+
+def test_a_plan_reads_its_reward_at_every_step_and_forgets_earlier_plans():
+    explorer, states = la.UniformExplorer(gamma=0.5), np.array([[0.1]])
+    la.run(explorer, walk(), steps=600, **FEW)
+
+    def later(h, observations):
+        return np.tile([h > 0, 0], (len(observations), 1))
+
+    q = explorer.plan(later).q(0, states)
+    assert q[0, 0] > q[0, 1] + 0.5
+    explorer.plan(lambda h, observations: np.sin(50 * observations) * [1, -1])
+    assert np.array_equal(explorer.plan(later).q(0, states), q)
+    with pytest.raises(ValueError, match="give a function"):
+        explorer.plan(np.ones(40))
+
+
+@pytest.mark.parametrize(
+    ("space", "shown"),
+    [
+        (spaces.Box(-9, 9, (), np.float64), lambda x: np.array(x[0])),
+        (spaces.Discrete(20, start=-5), lambda x: int(x[0] // 0.2)),
+    ],
+)
+def test_an_observation_may_be_one_number(space, shown, tmp_path):
+    env = gym.wrappers.TransformObservation(walk(), shown, space)
+    log = le.generate_dataset(env, "uniform", 20)
+    result = la.run(la.HyQ(gamma=0.9), env, steps=60, offline=log, **QUICK)
+    result.save(tmp_path / "result.npz")
+    policy = la.load_result(tmp_path / "result.npz").policy
+    assert result.value == -5
+    assert policy.predict(env.reset(seed=0)[0], deterministic=True)[0] == 1
+
+
+def test_an_observation_that_is_nan_is_named():
+    with pytest.raises(ValueError, match="observations"):
+        la.run(la.LSVIUCB(), walk(unit=np.nan), steps=60, **QUICK)

@@ -18,7 +18,7 @@ from linmdp_agents.least_squares.backups import (
     maximum,
 )
 from linmdp_agents.least_squares.bounds import Bounds
-from linmdp_agents.least_squares.functions import StepFunction, zero
+from linmdp_agents.least_squares.functions import StepFunction, at_tuples, zero
 from linmdp_agents.least_squares.gram import Gram, gram_class
 from linmdp_agents.least_squares.points import Points, points_of, row_blocks
 from linmdp_agents.least_squares.policies import FittedPolicy
@@ -28,6 +28,7 @@ from linmdp_agents.least_squares.survey import Units
 from linmdp_agents.least_squares.sweep import LinearFit
 from linmdp_envs import Features, Transitions, checks
 from linmdp_envs.arrays import Bools, Floats, Ints, States
+from linmdp_envs.available import Available
 
 DEFAULT_GAMMA = 0.99
 #: The ridge on kernel features starts as the first, and is then chosen from the data in this range.
@@ -44,6 +45,8 @@ _FEWEST = 5
 _TRAINED = 0.25
 #: Iteration stops once no value can move by more than this share of their range.
 _TOLERANCE = 1e-5
+#: Single precision makes a function of kernel features differ by up to this share between calls.
+_ROUNDING = 1e-3
 _PastQ = tuple[Features, StepFunction]
 
 
@@ -77,19 +80,22 @@ class DiscountedFit(LinearFit):
     ) -> None:
         super().__init__(features, ridge or _FIRST_RIDGE, stationary=True)
         self._chooses_ridge = ridge is None and regressor is None
-        if not features.stationary:
-            raise ValueError(
-                "gamma gives one Q for all steps, but these features vary with the step"
-            )
+        _require_same_at_every_step("these features", features.stationary)
         self.gamma = DEFAULT_GAMMA if gamma is None else checks.discount("gamma", gamma)
         self._regressor, self._balanced = regressor, balanced
         self._batches: list[tuple[Transitions, bool]] = []
         self._latest: _PastQ | None = None
 
     def _add(self, tuples: Transitions, offline: bool, weights: Floats | None) -> None:
+        if not len(tuples):
+            return
         self._batches.append((replace(tuples, weight=weights), offline))
         for rows in row_blocks(len(tuples), self.features):
             self.survey.see(0, tuples.state[rows])
+            self.survey.check_stationary(tuples.state[rows])
+        _require_same_at_every_step("these features", self.survey.stationary)
+        if available := self.features.available:
+            _require_same_at_every_step("the allowed actions", _ignores_step(available, tuples))
         for outdated in ("_rows", "_points", "_gram"):
             vars(self).pop(outdated, None)
 
@@ -110,7 +116,9 @@ class DiscountedFit(LinearFit):
         if features.from_data and not self._regressor:
             # A seed that the data fix makes a fit a function of its data.
             features = features.fitted(states, np.random.default_rng(len(states)))
-        return points_of(features, 0, states, shared=True)
+        points = points_of(features, 0, states, shared=True)
+        points.memo["allowed"] = points.allowed  # Every iteration asks for them.
+        return points
 
     @cached_property
     def _gram(self) -> Gram:
@@ -149,8 +157,16 @@ class DiscountedFit(LinearFit):
         if not self._batches:
             return self._policy(self.features, zero, 0.0, 0.0, backup)
         rows, points, from_data = self._rows, self._points, self.features.from_data
-        paid = rows.reward if reward is None else reward(points)[rows.here, rows.action]
-        low, high, unit = self._range(paid, None if reward or from_data else bounds)
+        paid = rows.reward
+        if reward is not None:
+            paid = reward(points)[rows.here, rows.action]
+            # One that varies with the step is no term of one Q, so it is regressed as if logged.
+            own = np.concatenate([at_tuples(reward, self.features, x) for x, _ in self._batches])
+            if np.abs(own - paid).max() > _ROUNDING * np.abs(own).max():
+                paid, reward = own, None
+        low, high, unit = self._range(
+            paid, bounds if paid is rows.reward and not from_data else None
+        )
         advantage = _ADVANTAGE if from_data and backup is maximum and self.gamma else 0.0
         is_warm = self._latest is not None and self._has_rewards
         if self._chooses_ridge and not is_warm:  # A first pass gives residuals to choose it by.
@@ -274,6 +290,21 @@ class DiscountedFit(LinearFit):
         before_end = np.arange(features.horizon + 1) < features.horizon
         bounds = Bounds(*np.outer((low, high, 0.0), before_end))
         return FittedPolicy(features, [q] * features.horizon, bounds, backup)
+
+
+def _require_same_at_every_step(what: str, is_same: bool) -> None:
+    if not is_same:
+        raise ValueError(
+            f"gamma gives one Q for all steps, but {what} vary with the step: use fixed features "
+            "and no gamma, or show the step in the observations and read it from there"
+        )
+
+
+def _ignores_step(available: Available, tuples: Transitions) -> bool:
+    if available.table is not None:
+        return bool((available.table == available.table[0]).all())
+    parts = tuples.by_step()
+    return all(np.array_equal(available(h, x.state), available(0, x.state)) for h, x in parts)
 
 
 def _listed_once(tuples: Transitions) -> tuple[States, Ints, Ints]:

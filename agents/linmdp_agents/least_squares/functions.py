@@ -134,6 +134,11 @@ def as_reward(reward: RewardLike, features: Features) -> StepFunction:
         if not takes_two_arguments(reward):
             raise ValueError(f"a reward function must take (h, observations), got {reward!r}")
         return _UsersReward(reward)
+    if features.from_data:
+        raise ValueError(
+            "kernel features change at each refit, so a reward cannot be their weights: "
+            "give a function (h, observations) -> (n, A)"
+        )
     array = checks.finite_array("reward", reward).copy()
     if array.shape in ((features.horizon, features.dim), (features.dim,)):
         return Linear(np.atleast_2d(array))

@@ -50,8 +50,10 @@ class Points:
     @property
     def allowed(self) -> Bools | None:
         """(n, A): whether each action is allowed, or None if all are."""
-        available = self.features.available
-        return None if available is None else available(self.h, self.states)
+        if (available := self.features.available) is None:
+            return None
+        kept: Bools | None = self.memo.get("allowed")
+        return available(self.h, self.states) if kept is None else kept
 
     def masked(self, q: Floats) -> Floats:
         """Q (n, A), with minus infinity for the actions that are not allowed."""

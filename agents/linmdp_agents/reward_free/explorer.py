@@ -1,5 +1,6 @@
 """What the linear reward-free agents have in common."""
 
+import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
@@ -33,7 +34,9 @@ class DiscountedModel:
     def plan(self, reward: RewardLike) -> FittedPolicy:
         features = self.fit.features
         unused = bounds_of_range((0.0, 0.0), features.horizon)
-        return self.fit.sweep(unused, reward=as_reward(reward, features))
+        # A sweep moves the ridge, which must not pass to the next plan. Copies share the algebra.
+        self.fit.gram(0)
+        return copy.copy(self.fit).sweep(unused, reward=as_reward(reward, features))
 
 
 @dataclass
