@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
 
 from linmdp_envs.arrays import Ints, States
 
@@ -34,7 +35,7 @@ class Domain:
     first_action: int = 0
     #: The entry of an observation that shows the step: 0 for pairs (h, s).
     step_at: int | None = None
-    #: The observation space. Only Tuples and Dicts need it, and no file holds it.
+    #: The observation space. Only Tuples and Dicts need it, and a file holds their `layout`.
     space: Any = field(default=None, compare=False)
 
     def states(self, observations: Any) -> Any:
@@ -53,9 +54,9 @@ class Domain:
 
     def observed(self, observation: Any) -> tuple[States, Ints | None, bool]:
         """What an environment shows, as states, their steps if shown, and whether it was one."""
-        if isinstance(space := self.space, gym.spaces.Tuple | gym.spaces.Dict):
+        if isinstance(space := self.space, spaces.Tuple | spaces.Dict):
             batch, single = _unbatched(space, observation)
-            return np.array([gym.spaces.flatten(space, x) for x in batch]), None, single
+            return np.array([spaces.flatten(space, x) for x in batch]), None, single
         if self.source == "table" and self.state_names:
             observation = np.asarray(observation, str)  # It has no numbering, so 7 is a name.
         states = np.asarray(self.states(observation))
@@ -64,7 +65,7 @@ class Domain:
                 raise ValueError(f"observations here are pairs (h, s), got shape {states.shape}")
             steps, numbers = states.reshape(-1, 2).T
             return numbers, steps, states.ndim == 1
-        single = states.ndim == (len(self.state_shape) or int(states.dtype.kind == "f"))
+        single = states.ndim in (0, len(self.state_shape) or int(states.dtype.kind == "f"))
         states = states[None] if single else states
         shown = None if self.step_at is None else states[:, self.step_at].astype(np.int64)
         return states, shown, single
@@ -133,6 +134,32 @@ def numbers_of(kind: str, given: Sequence[Any], names: Sequence[str] | None) -> 
     return np.array([numbers[name] for name in given], np.int64)
 
 
+def layout(space: gym.Space[Any] | None) -> dict[str, Any] | None:
+    """What flattening needs to know of a space, as JSON; None if it has a part of another kind."""
+    match space:
+        case spaces.Dict() | spaces.Tuple():
+            keys = list(space.keys()) if isinstance(space, spaces.Dict) else None
+            parts = [layout(space[key]) for key in keys or range(len(space))]  # type: ignore[index]
+            return {"keys": keys, "parts": parts} if all(parts) else None
+        case spaces.Discrete():
+            return {"n": int(space.n), "start": int(space.start)}
+        case spaces.MultiDiscrete():
+            return {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+        case spaces.Box() | spaces.MultiBinary():
+            return {"shape": space.shape, "dtype": str(space.dtype)}
+    return None
+
+
+def space_of(layout: dict[str, Any]) -> gym.Space[Any]:
+    """A space that flattens observations as that of a `layout` does. Its bounds mean nothing."""
+    if "parts" in layout:
+        keys, parts = layout["keys"], map(space_of, layout["parts"])
+        return spaces.Dict(list(zip(keys, parts, strict=True))) if keys else spaces.Tuple(parts)
+    if "shape" in layout:
+        return spaces.Box(0, 1, tuple(layout["shape"]), layout["dtype"])
+    return spaces.Discrete(**layout) if "n" in layout else spaces.MultiDiscrete(**layout)
+
+
 def _respelt(cells: Names, names: Names) -> Names:
     """Undo what a spreadsheet does to names: it writes TRUE for true, and 7 for 007."""
     forms, exact = Counter(map(_as_saved, names)), set(names)
@@ -152,7 +179,7 @@ def _unbatched(space: gym.Space[Any], observation: Any) -> tuple[list[Any], bool
     if isinstance(observation, list):
         return observation, False
     part, leaf = space, observation
-    while isinstance(part, gym.spaces.Tuple | gym.spaces.Dict):
+    while isinstance(part, spaces.Tuple | spaces.Dict):
         key: Any = next(iter(part)) if isinstance(part, Mapping) else 0
         part, leaf = part[key], leaf[key]
     if np.shape(leaf) == part.shape:

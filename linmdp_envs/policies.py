@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Immutable, Ints, States, at_step, frozen
 from linmdp_envs.available import among
-from linmdp_envs.domain import Domain, Names, named, numbers_of
+from linmdp_envs.domain import Domain, Names, layout, named, numbers_of
 from linmdp_envs.storage.archive import compact
 from linmdp_envs.storage.atomic import PathLike, path_text
 from linmdp_envs.storage.records import Record, write_record
@@ -614,4 +614,7 @@ def _chosen(chances: Floats, deterministic: bool, rng: np.random.Generator) -> I
 
 def record_of(policy: BasePolicy) -> Record:
     domain = {name: x for name, x in vars(policy.domain).items() if name != "space"}
-    return {"domain": domain, "provenance": policy.provenance} | policy._contents()
+    record = {"domain": domain, "provenance": policy.provenance}
+    if "parts" in (parts := layout(policy.domain.space) or {}):
+        record["layout"] = parts
+    return record | policy._contents()

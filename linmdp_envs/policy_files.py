@@ -1,11 +1,12 @@
 """Reading the files of policies, in today's format and the earlier ones. See docs/formats.md."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
 
-from linmdp_envs.domain import Domain
+from linmdp_envs.domain import Domain, space_of
 from linmdp_envs.policies import (
     FORMAT,
     VERSION,
@@ -28,6 +29,8 @@ def restored(
     `fitted` restores a Q of features, and is told whether a table would do in its place.
     """
     domain = parsed(Domain, record.get("domain", {}))
+    if "layout" in record:
+        domain = replace(domain, space=space_of(record["layout"]))
     if len(names := domain.action_names or ()) > (domain.n_actions or 0):
         raise ValueError(f"it has {len(names)} names for its {domain.n_actions} actions")
 

@@ -39,7 +39,7 @@ def load_policy(
 
     A file holds no code. So on vector states, pass again those of `features`, `available` and a
     plan's `reward` that were your own functions; others than those of the fit are refused. `env`
-    is needed too for Tuple or Dict observations, or for the features of a model of your own.
+    is needed too for the features of a model of your own.
     """
     with reading_record(name := path_text("path", path)):
         if name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt")):
@@ -111,7 +111,7 @@ class _Given:
             if not origin or record.get("features") != "environment":
                 raise _NotGiven("this policy is weights alone: pass features= or env=")
             self.env = make_ours(origin["id"], origin["kwargs"])
-        features = self._features(record)
+        features = self._features(record, Codec(domain.space))
         if has_table:
             return None
         if record.get("available") and self.available is None:
@@ -147,11 +147,11 @@ class _Given:
         if available and not np.allclose(among(policy.table, available.table), policy.table):
             raise ValueError("the policy takes actions that `available` does not allow")
 
-    def _features(self, record: Record) -> Features:
+    def _features(self, record: Record, codec: Codec) -> Features:
         (horizon, n_actions, dim), examples = record["sizes"], record["examples"]
         checks.fits_in_memory("its steps", 8 * checks.integer("its horizon", horizon))
         if record.get("features") == "kernel":
-            codec = Codec(None if self.env is None else self.env.observation_space)
+            codec = codec if self.env is None else Codec(self.env.observation_space)
             kernel = KernelFeatures().for_problem(horizon, n_actions, examples, codec)
             return kernel.with_arrays(**record["kernel"]) if record["kernel"] else kernel
         if self.env is not None:
@@ -160,7 +160,7 @@ class _Given:
         else:
             assert self.features is not None
             try:
-                features = as_features(self.features, horizon, n_actions, examples)
+                features = as_features(self.features, horizon, n_actions, examples, codec)
             except (LookupError, TypeError) as error:
                 raise ValueError(
                     f"the features failed on a stored state ({error}); pass env too, if they read "

@@ -310,3 +310,25 @@ def test_an_observation_may_be_one_number(space, shown, tmp_path):
 def test_an_observation_that_is_nan_is_named():
     with pytest.raises(ValueError, match="observations"):
         la.run(la.LSVIUCB(), walk(unit=np.nan), steps=60, **QUICK)
+
+
+BITS, NUMBER = spaces.MultiBinary(2), spaces.Box(-9, 9, (1,), np.float64)
+
+
+@pytest.mark.parametrize(
+    ("space", "shown"),
+    [
+        (spaces.Tuple([NUMBER, spaces.Discrete(2, start=3)]), lambda x: (x, 3 + int(x[0] > 0))),
+        (
+            spaces.Dict([("x", NUMBER), ("a", spaces.Tuple([BITS, spaces.MultiDiscrete([2, 3])]))]),
+            lambda x: {"x": x, "a": (np.array([x[0] > 0, 1], np.int8), np.array([1, 2]))},
+        ),
+    ],
+)
+def test_a_file_is_enough_for_tuple_and_dict_observations(space, shown, tmp_path):
+    env = gym.wrappers.TransformObservation(walk(), shown, space)
+    result = la.run(la.LSVIUCB(gamma=0.8), env, steps=60, **FEW)
+    result.save(tmp_path / "result.npz")
+    loaded, seen = la.load_result(tmp_path / "result.npz").policy, [shown(np.array([0.3]))]
+    np.testing.assert_allclose(loaded.q(0, seen), result.policy.q(0, seen), rtol=1e-5)
+    assert loaded.predict(seen[0], deterministic=True)[0] == result.policy.q(0, seen).argmax()
