@@ -433,7 +433,9 @@ def as_policy(given: Any, domain: Domain | None = None, visited: Bools | None = 
 
 def _matched(policy: BasePolicy, problem: Domain, visited: Bools | None) -> BasePolicy:
     if (own := policy.domain) == problem:
-        return policy
+        # Equal domains may differ in their spaces, by which `predict` reads a Tuple or a Dict.
+        lacks_space = own.space is None and problem.space is not None
+        return policy.labelled(domain=problem) if lacks_space else policy
     states, actions = problem.labels("state", own), problem.labels("action", own)
     # In a table of rows, an action that the log lacks is more likely misspelt than new.
     domain = problem.admitting(own, None if own.source == "table" else actions)

@@ -331,4 +331,5 @@ def test_a_file_is_enough_for_tuple_and_dict_observations(space, shown, tmp_path
     result.save(tmp_path / "result.npz")
     loaded, seen = la.load_result(tmp_path / "result.npz").policy, [shown(np.array([0.3]))]
     np.testing.assert_allclose(loaded.q(0, seen), result.policy.q(0, seen), rtol=1e-5)
-    assert loaded.predict(seen[0], deterministic=True)[0] == result.policy.q(0, seen).argmax()
+    for policy in (result.policy, loaded):
+        assert policy.predict(seen[0], deterministic=True)[0] == policy.q(0, seen).argmax()
