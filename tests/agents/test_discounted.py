@@ -333,3 +333,14 @@ def test_a_file_is_enough_for_tuple_and_dict_observations(space, shown, tmp_path
     np.testing.assert_allclose(loaded.q(0, seen), result.policy.q(0, seen), rtol=1e-5)
     for policy in (result.policy, loaded):
         assert policy.predict(seen[0], deterministic=True)[0] == policy.q(0, seen).argmax()
+
+
+def test_no_interval_or_certificate_is_claimed_for_kernel_features():
+    log = le.generate_dataset(walk(), "uniform", 3)
+    policy = la.run(la.FQI(gamma=0.5), walk(), offline=log, **FEW).policy
+    for features in (le.KernelFeatures(), policy.features):
+        for function, first in ((la.value_interval, policy), (la.fit_policy, la.FQI())):
+            with pytest.raises(ValueError, match="chosen from the data"):
+                function(first, log, features=features)
+        with pytest.raises(ValueError, match="chosen from the data"):
+            la.certificate_from_log(features, log)

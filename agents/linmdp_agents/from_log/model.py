@@ -50,6 +50,16 @@ NO_RIDGE = 1e-9
 _ROWS_PER_DIRECTION = 300
 
 
+def require_fixed(features: object) -> None:
+    """Intervals, bounds and designs assume features that were chosen before the data."""
+    if isinstance(features, Features) and features.from_data:
+        raise ValueError(
+            "kernel features are chosen from the data, and the functions on a log need fixed ones: "
+            "pass a function from a state to an (A, d) array, or for a policy alone use "
+            "run(FQI(), env, offline=log)"
+        )
+
+
 class EmpiricalModel:
     """A model known through its features, (H, S, A, d) or a feature map, and a log alone.
 
@@ -76,6 +86,7 @@ class EmpiricalModel:
                     "use fit_policy or next_deployment"
                 )
             features = TableFeatures(features)
+        require_fixed(features)
         self.horizon = features.horizon
         stationary = features.pooled if stationary is None else stationary
         tuples = None if log is None else reward_free_tuples(log, features, stationary)

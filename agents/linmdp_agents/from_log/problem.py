@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypedDict, Unpack, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from linmdp_agents.from_log.model import EmpiricalModel, restricted
+from linmdp_agents.from_log.model import EmpiricalModel, require_fixed, restricted
 from linmdp_agents.from_log.ranges import Range, Ranges, check_mean
 from linmdp_agents.least_squares import WeightedPoints
 from linmdp_agents.least_squares.points import points_of
@@ -175,6 +175,7 @@ def describe(
     pooled = log.stationary if pooled is None else checks.flag("stationary", pooled)
     if log.stationary and not pooled:
         raise ValueError("the log has no steps, so stationary cannot be False")
+    require_fixed(settings.get("features"))
     horizon = _horizon(log, policy, settings)
     rows, tuples = log.learnable(horizon, pooled)
     if not len(tuples):
