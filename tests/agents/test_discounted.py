@@ -247,6 +247,14 @@ def test_hyq_spends_a_budget_of_steps_in_its_deployments(steps):
     assert (result.steps, result.deployments) == (steps, 3)
 
 
+@pytest.mark.parametrize("make", [la.Larfe, la.ThreeStageHybrid])
+def test_sharing_out_the_steps_that_remain_leaves_less_than_an_episode(make):
+    env = gym.make("FrozenLake-v1", max_episode_steps=6)
+    log = le.generate_dataset(env, "uniform", 20)
+    for seed in range(3):
+        assert 327 <= la.run(make(), env, steps=333, seed=seed, offline=log, **QUICK).steps <= 333
+
+
 def varying_away_from_the_start(h, observations):
     return np.eye(2) * (1 + h * (np.abs(observations[:, :, None] - 0.1) > 0.1))
 
