@@ -255,6 +255,15 @@ def test_sharing_out_the_steps_that_remain_leaves_less_than_an_episode(make):
         assert 327 <= la.run(make(), env, steps=333, seed=seed, offline=log, **QUICK).steps <= 333
 
 
+@pytest.mark.parametrize("make", [la.Larfe, la.ThreeStageHybrid, la.LayerwiseDesign])
+def test_a_deployment_for_which_no_steps_are_left_is_not_counted(make):
+    env = gym.make("FrozenLake-v1", max_episode_steps=6)
+    log = le.generate_dataset(env, "uniform", 20)
+    result = la.run(make(), env, steps=14, offline=log, **QUICK)
+    assert result.steps == 14
+    assert result.deployments <= result.episodes
+
+
 def varying_away_from_the_start(h, observations):
     return np.eye(2) * (1 + h * (np.abs(observations[:, :, None] - 0.1) > 0.1))
 

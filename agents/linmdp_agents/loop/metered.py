@@ -193,6 +193,8 @@ class MeteredLoop(HoldsMeter, Loop):
         return self._meter.rewards.bounds
 
     def deploy(self, policy: PolicyLike, episodes: int = 1) -> Transitions:
+        if self.counts_steps and not self.remaining:  # Whole episodes have used up this round.
+            return self._meter.play(0)
         episodes = checks.integer("episodes", episodes)
         self._meter.announce(policy, episodes)
         return self._meter.play(episodes)
