@@ -167,7 +167,7 @@ class EmpiricalModel:
             columns = rows.step, rows.state, rows.action, rows.next_state, rows.outcome
             codes = np.ravel_multi_index(columns, [int(x.max(initial=0)) + 1 for x in columns])
             _, first, which = np.unique(codes, return_index=True, return_inverse=True)
-            return replace(rows[first], weight=1.0 * np.bincount(which, weights))
+            return replace(rows[first], weight=np.bincount(which, weights).astype(float))
         leverage = at_tuples(self.fit.leverage(), features, rows)
         chances = (_ROWS_PER_DIRECTION * leverage).clip(least_share, 1)
         # A fixed seed makes the sample a function of the log.

@@ -243,7 +243,7 @@ class Influence(NamedTuple):
     def by_episode(self, problem: Problem) -> Floats:
         """The influence function: each independent unit's term, with that of its first state."""
         units, first = problem.units, problem.first_rows
-        terms: Floats = 1.0 * np.bincount(units[problem.rows], self.errors, units[-1] + 1)
+        terms = np.bincount(units[problem.rows], self.errors, units[-1] + 1).astype(np.float64)
         deviations = self.first_values[problem.first_points] - self.value
         terms[units[first]] += deviations / max(len(first), 1)
         return terms
