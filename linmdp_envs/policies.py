@@ -53,7 +53,7 @@ def greedy(q: Floats) -> Floats:
         # One state, as in play, for which NumPy's calls would take ten times as long.
         least = max(row) - TIE_TOLERANCE * max(map(abs, row))
         flags = [x >= least for x in row]
-        return np.array([flags]) / sum(flags)
+        return np.array([[flag / sum(flags) for flag in flags]])
     # NumPy reduces a short axis several times faster when it comes first.
     by_action = np.ascontiguousarray(np.transpose(q))
     top, sizes = by_action.max(axis=0), np.abs(by_action)

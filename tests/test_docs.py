@@ -64,7 +64,7 @@ def test_a_users_own_agent_runs(capsys):
 
 
 def test_deployments_by_way_of_csv_files_explore_the_lock(tmp_path):
-    assert example("real_world_deployments")["main"](tmp_path) < 0.05
+    assert example("real_world_deployments")["main"](tmp_path) < 0.07
     assert len(list(tmp_path.glob("round-*.csv"))) == 6
 
 

@@ -37,7 +37,7 @@ def by_setting(trials: pd.DataFrame) -> pd.DataFrame:
         bound=trials["gap_bound"],
     )
     groups = measures.groupby([trials[name] for name in ["control", *_SETTING]], sort=False)
-    counts = {f"{method} trials": groups[method].count() for method in held}
+    counts = {f"{method} trials": groups[str(method)].count() for method in held}
     settings = groups.mean().assign(logs=groups.size(), **counts).reset_index()
     # No honest interval can rule out a reward of 1 that comes too rarely to have been logged.
     floor = np.log(2 / (1 - LEVEL)) / settings["episodes"]

@@ -140,7 +140,7 @@ def test_a_study_in_which_everything_failed_still_has_a_report(bench, study):
 
 
 def test_costs_to_reach_a_gap_and_their_exponents(bench, study, figures, monkeypatch):
-    monkeypatch.setattr("linmdp_envs.worst_gap", lambda *_: 1.0)
+    monkeypatch.setattr("linmdp_envs.worst_gap", lambda *_, **__: 1.0)
     del study["env"][0]["horizon"]
     study["env"][0]["sweep"] = {"horizon": [2, 4]}
     rewards = ["random-0", "random-1", "hardest"]

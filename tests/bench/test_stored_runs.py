@@ -175,7 +175,7 @@ def test_a_second_study_cannot_enter_a_folder_in_use(bench, study, monkeypatch):
 
 
 def test_the_panel_alone_never_stands_in_for_the_search(bench, done, study, monkeypatch):
-    monkeypatch.setattr(le, "worst_gap", lambda mdp, plan, panel=None: 0.1 if panel else 0.9)
+    monkeypatch.setattr(le, "worst_gap", lambda mdp, plan, panel=None, **_: 0.1 if panel else 0.9)
     study["agent"] += [{"name": "lab:Ignorant"}]
     rows = bench(study | {"worst_gap": "panel"}).query("agent == 'Ignorant'")
     assert set(rows["panel_gap"]) == {0.1} and rows["worst_gap"].isna().all()
