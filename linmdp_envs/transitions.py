@@ -142,6 +142,7 @@ class Transitions:
 
     @property
     def lacks_next(self) -> Bools:
+        """(N,): the rows whose next state was not logged."""
         return np.zeros(len(self), np.bool_) if self.has_next is None else ~self.has_next
 
     def ended(self, horizon: int | None) -> Bools:

@@ -23,7 +23,7 @@ class Bounds(NamedTuple):
 
     @property
     def widths(self) -> Floats:
-        """(steps,): R_h, to divide by. It is 1 where there is nothing to choose."""
+        """R_h for each step, to divide by. It is 1 where there is nothing to choose."""
         widths = (self.high - self.low)[:-1]
         return np.where(widths > 0, widths, 1.0)
 

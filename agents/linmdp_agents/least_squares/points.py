@@ -116,7 +116,7 @@ class Points:
         return total
 
     def leverage(self, whitener: Floats, ridge: float, memo: dict[str, Any]) -> Floats:
-        """(n, A): |whitener phi|^2. `memo` keeps what serves any points under that whitener."""
+        """(n, A): the squared length of `whitener @ phi`. `memo` is shared under one whitener."""
         whitened = (phi @ whitener.T for _, phi in self.blocks())
         return self.by_pair([np.einsum("nd,nd->n", rows, rows) for rows in whitened])
 

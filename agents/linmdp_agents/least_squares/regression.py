@@ -35,7 +35,7 @@ class Target:
 
 
 class Batch(NamedTuple):
-    """What a regressor is to fit: Q(`points`)[i, `actions`[i]] = `targets`[i], for n rows."""
+    """What a regressor is to fit: for each of n rows, Q of its point and action is its target."""
 
     #: They have `inputs` (n, k) for a network, and with fixed features also `phi` (n, A, d).
     points: Points
