@@ -47,9 +47,8 @@ class DiscountingAgent(LinearAgent):
 
     def discounts(self, loop: Loop) -> bool:
         """Whether it learns one discounted Q on this problem."""
-        if (discounts := self.gamma is not None or loop.features.from_data) and (
-            self.stationary is False
-        ):
+        discounts = loop.features.is_discounted(self.gamma)
+        if discounts and self.stationary is False:
             raise ValueError("stationary=False needs fixed features and no gamma")
         return discounts
 

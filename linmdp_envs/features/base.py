@@ -66,6 +66,14 @@ class Features(Immutable, ABC):
         features.available = available
         return features
 
+    def pools(self, stationary: bool | None) -> bool:
+        """Whether steps share their data, under a setting that None leaves to the problem."""
+        return self.pooled if stationary is None else stationary
+
+    def is_discounted(self, gamma: float | None) -> bool:
+        """Whether there is one Q for all steps: by `gamma`, or as features `from_data` need."""
+        return gamma is not None or self.from_data
+
     def fitted(self, states: States, rng: np.random.Generator) -> Self:
         """The features that n states give, if they are made `from_data`."""
         return self

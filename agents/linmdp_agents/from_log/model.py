@@ -88,7 +88,7 @@ class EmpiricalModel:
             features = TableFeatures(features)
         require_fixed(features)
         self.horizon = features.horizon
-        stationary = features.pooled if stationary is None else stationary
+        stationary = features.pools(stationary)
         tuples = None if log is None else reward_free_tuples(log, features, stationary)
         names = getattr(log, "state_names", None), getattr(log, "action_names", None)
         if available is not None:

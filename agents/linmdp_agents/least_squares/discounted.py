@@ -56,6 +56,8 @@ class _Rows(NamedTuple):
     states: States
     here: Ints
     action: Ints
+    #: here * A + action: the row's entry in a flattened (n, A) array.
+    pair: Ints
     reward: Floats
     there: Ints
     going_on: Bools
@@ -108,7 +110,8 @@ class DiscountedFit(LinearFit):
         weights *= 1.0 if tuples.weight is None else tuples.weight
         reward = np.zeros(len(tuples)) if tuples.reward is None else tuples.reward
         states, here, there = _listed_once(tuples)
-        return _Rows(states, here, tuples.action, reward, there, ~tuples.terminated, weights)
+        pair = here * self.features.n_actions + tuples.action
+        return _Rows(states, here, tuples.action, pair, reward, there, ~tuples.terminated, weights)
 
     @cached_property
     def _points(self) -> Points:
@@ -209,7 +212,6 @@ class DiscountedFit(LinearFit):
         added, gaps = template(points), np.zeros(len(paid))
         values = np.full(len(points), np.clip(0, low, high)) if values is None else values
         discounts, regress = self.gamma * rows.going_on, self._regression()
-        taken = rows.here * self.features.n_actions + rows.action
         length *= _TRAINED if self._regressor else 1
         for _ in range(_FEWEST + math.ceil(length / (1 - self.gamma))):
             targets = paid + discounts * values[rows.there]
@@ -218,14 +220,16 @@ class DiscountedFit(LinearFit):
             q: StepFunction = replace(template, estimate=estimate, shift=shift + template.shift)
             fitted = estimate(points)
             if advantage:
-                gaps = points.masked(fitted).T.copy().max(axis=0)[rows.here] - fitted.take(taken)
+                gaps = points.masked(fitted).T.copy().max(axis=0)[rows.here] - fitted.take(
+                    rows.pair
+                )
             q = adjust(q) if adjust else q  # type: ignore[arg-type]
             table = q(points) if adjust else fitted + added + shift
             before, values = values, backed_up(backup, points, table, low, high)
             if np.abs(values - before).max() <= _TOLERANCE * (1 - self.gamma) * (high - low):
                 break
         if self._chooses_ridge and isinstance(estimate, LinearEstimate) and paid.any():
-            self.ridge = _likeliest_ridge(estimate, targets - fitted.take(taken), high - low)
+            self.ridge = _likeliest_ridge(estimate, targets - fitted.take(rows.pair), high - low)
         self._latest = points.features, StepQ(0, estimate, shift, None, 0.0, low, high)
         return q
 
@@ -280,8 +284,7 @@ class DiscountedFit(LinearFit):
     def _by_pair(self, numbers: Floats) -> Floats:
         """(n, A): the sum of one number per row, at each listed state and action."""
         rows, n_actions = self._rows, self.features.n_actions
-        pairs = rows.here * n_actions + rows.action
-        sums = np.bincount(pairs, numbers, len(rows.states) * n_actions)
+        sums = np.bincount(rows.pair, numbers, len(rows.states) * n_actions)
         return np.asarray(sums, np.float64).reshape(-1, n_actions)
 
     def _policy(

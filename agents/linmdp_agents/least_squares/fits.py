@@ -137,9 +137,9 @@ def linear_fit(
     the problem. With a discount `gamma`, which kernel features imply, there is one Q for all steps.
     For kernel features, a `ridge` of None is chosen from the data.
     """
-    if gamma is not None or features.from_data:
+    if features.is_discounted(gamma):
         return DiscountedFit(features, ridge, gamma)
-    stationary = features.pooled if stationary is None else stationary
+    stationary = features.pools(stationary)
     ridge = checks.positive("ridge", ridge)
     size, most = (
         (features.dim, _LARGEST_FUSED_ONE_HOT)

@@ -93,12 +93,12 @@ def fit_for(
 ) -> Fit:
     """An empty fit. If `balanced`, offline and online data weigh half each."""
     functions = None if function_class == "linear" else _resolved(function_class)
-    if gamma is not None or features.from_data:
+    if features.is_discounted(gamma):
         if norm_bound:
             raise ValueError("norm_bound needs fixed features, and no gamma")
         regressor = functions.regressor(features, rng) if functions else None
         return DiscountedFit(features, ridge, gamma, regressor, balanced)
-    stationary = features.pooled if stationary is None else stationary
+    stationary = features.pools(stationary)
     if functions:
         steps = [functions.regressor(features, rng) for _ in range(features.horizon)]
         return StepwiseFit(features, steps, stationary, balanced)

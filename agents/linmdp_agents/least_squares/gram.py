@@ -155,8 +155,3 @@ class DiagonalGram(Gram):
 
 def gram_class(features: Features) -> type[Gram]:
     return DiagonalGram if features.one_hot else DenseGram
-
-
-def _squared_lengths(rows: Floats) -> Floats:
-    squares: Floats = np.einsum("nd,nd->n", rows, rows)
-    return squares

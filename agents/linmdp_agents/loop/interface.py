@@ -227,8 +227,7 @@ def traits_on(agent: object, features: Features) -> Traits:
             "each step, and kernel features give neither: pass features=, a function from an "
             "observation to an (A, d) array, or use an agent that has a `gamma`, such as HyQ"
         )
-    pooled = features.pooled if traits.stationary is None else traits.stationary
-    return replace(traits, stationary=pooled or features.from_data)
+    return replace(traits, stationary=features.pools(traits.stationary) or features.from_data)
 
 
 def budget_of(agent: object, episodes: int | None, features: Features) -> int:
@@ -240,7 +239,7 @@ def budget_of(agent: object, episodes: int | None, features: Features) -> int:
     if episodes is None:
         raise ValueError("episodes must be given as the budget, or else steps")
     episodes = checks.integer("episodes", episodes)
-    is_discounted = features.from_data or getattr(agent, "gamma", None) is not None
+    is_discounted = features.is_discounted(getattr(agent, "gamma", None))
     return episodes if is_discounted else checked_budget(agent, episodes, features.horizon)
 
 

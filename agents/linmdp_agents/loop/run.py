@@ -75,7 +75,8 @@ def run(
         watch: Called as `watch(policy, episodes_so_far)` at each deployment.
         progress: Whether to show a bar; by default only for long runs in a terminal.
     """
-    name, _ = type(agent).__name__, traits_of(agent)
+    traits_of(agent)  # Refuses what is no agent, before the environment is touched.
+    name = type(agent).__name__
     task = describe_task(env, features, horizon, reward_range, monte_carlo)
     traits, horizon = traits_on(agent, task.features), task.features.horizon
     log = None if offline is None else Log.checked(offline, task, traits)

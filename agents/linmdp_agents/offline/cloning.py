@@ -32,7 +32,7 @@ class BehaviourCloning(LinearAgent):
     def learn(self, loop: Loop) -> Policy:
         log, features = loop.required_log("BehaviourCloning"), loop.features
         steps: list[StepQ] = []
-        pooled = features.pooled if self.stationary is None else self.stationary
+        pooled = features.pools(self.stationary)
         for h in range(loop.horizon):
             if not (h and pooled and features.stationary):
                 weights = self._weights(features, h, log if pooled else log[log.step == h])
