@@ -1,7 +1,7 @@
 """Which actions are allowed in each state, in the one form that everything else reads."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Immutable, States, at_step, frozen
+from linmdp_envs.domain import Domain, Names
 from linmdp_envs.transitions import Transitions
 
 #: A mapping from states to their actions, an (S, A) or (H, S, A) array of booleans, a function
@@ -80,16 +81,12 @@ class ShownMasks(Available):
 
 def as_available(
     given: AvailableLike | None,
-    *,
-    horizon: int,
-    n_actions: int,
-    n_states: int | None = None,
-    state_names: Sequence[str] | None = None,
-    action_names: Sequence[str] | None = None,
+    domain: Domain,
     logged: Transitions | None = None,
     observations_of: Callable[[States], States] = np.asarray,
 ) -> Available | None:
     """The user's `available=`. Where states are numbered, any form becomes a table."""
+    horizon, n_states, n_actions = domain.horizon or 1, domain.n_states, domain.n_actions or 0
     if given is None or isinstance(given, Available):
         return given
     if callable(given):
@@ -109,10 +106,10 @@ def as_available(
         table = np.ones((n_states, n_actions), np.bool_)
         for state, actions in given.items():
             several = isinstance(actions, Iterable) and not isinstance(actions, str)
-            row = table[_number("state", state, state_names, n_states)]
+            row = table[_number("state", state, domain.state_names, n_states)]
             row[:] = False
             for action in actions if several else [actions]:
-                row[_number("action", action, action_names, n_actions)] = True
+                row[_number("action", action, domain.action_names, n_actions)] = True
             if not row.any():
                 raise ValueError(f"available allows no action in state {state!r}")
         return AvailableTable(table[None])
@@ -150,7 +147,7 @@ def _logged(tuples: Transitions | None, n_states: int, n_actions: int) -> Bools:
     return taken | ~taken.any(axis=1, keepdims=True)
 
 
-def _number(kind: str, given: Any, names: Sequence[str] | None, size: int) -> int:
+def _number(kind: str, given: Any, names: Names | None, size: int) -> int:
     if names is None:
         return checks.integer(f"each {kind} in available", given, 0, size - 1)
     if str(given) not in names:

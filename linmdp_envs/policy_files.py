@@ -16,9 +16,8 @@ from linmdp_envs.policies import (
     UniformPolicy,
     as_policy,
 )
-from linmdp_envs.storage.archive import parsed
+from linmdp_envs.storage.archive import Record, parsed, read_record, reading_record
 from linmdp_envs.storage.atomic import PathLike
-from linmdp_envs.storage.records import Record, read_record, reading_record
 
 
 def restored(

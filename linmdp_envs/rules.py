@@ -10,7 +10,7 @@ import numpy as np
 
 from linmdp_envs.arrays import Bools, Floats, States
 from linmdp_envs.domain import Domain, columns_of, typed
-from linmdp_envs.signatures import needs_more_arguments
+from linmdp_envs.signatures import takes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +21,7 @@ RuleFunction = Callable[..., Any]
 
 def _by_step(function: RuleFunction) -> RuleFunction:
     """The rule as a function of (h, state)."""
-    return function if needs_more_arguments(function) else lambda _, state: function(state)
+    return (lambda _, state: function(state)) if takes(function, 1) else function
 
 
 def rows_of(
@@ -40,7 +40,7 @@ def rows_of(
             if any(len(state) != len(headings) for state in choices):
                 raise ValueError(f"each key of the rule must be a tuple of the columns {headings}")
     else:
-        choices, function, steps = {}, _by_step(rule), needs_more_arguments(rule)
+        choices, function, steps = {}, _by_step(rule), not takes(rule, 1)
         states = domain.state_names or range(domain.n_states or 0)
         shown = typed(domain.state_names) if domain.state_names else states
         for h in range((domain.horizon or 1) if steps else 1):
@@ -78,7 +78,7 @@ class VectorRule:
 
     @property
     def varies_by_step(self) -> bool:
-        return needs_more_arguments(self.function)
+        return not takes(self.function, 1)
 
     def probabilities(self, h: int, observations: States) -> Floats:
         rows = np.array(observations)

@@ -19,20 +19,12 @@ def keyword_only(function: Callable[..., Any]) -> list[str]:
     return [p.name for p in signature(function).parameters.values() if p.kind is p.KEYWORD_ONLY]
 
 
-def takes_two_arguments(function: Any) -> bool:
+def takes(function: Any, arguments: int) -> bool:
+    """Whether it can be called with this many arguments."""
     try:
-        signature(function).bind(None, None)
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
-def needs_more_arguments(function: Callable[..., Any]) -> bool:
-    """Whether one argument is too few."""
-    try:
-        signature(function).bind(None)
+        signature(function).bind(*[None] * arguments)
     except TypeError:
-        return True
-    except ValueError:  # A built-in function may have no signature.
-        pass
-    return False
+        return False
+    except ValueError:  # A built-in function may have no signature, and is then given one argument.
+        return arguments == 1
+    return True

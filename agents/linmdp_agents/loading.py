@@ -20,12 +20,12 @@ from linmdp_envs.data.origin import make_ours
 from linmdp_envs.domain import Domain
 from linmdp_envs.environments.wrapping import Env
 from linmdp_envs.features.covariates import CovariateFeatures
-from linmdp_envs.features.given import FeaturesLike, as_features
+from linmdp_envs.features.functions import FeaturesLike, as_features
 from linmdp_envs.features.observations import Codec
 from linmdp_envs.policies import from_rows
 from linmdp_envs.policy_files import read_policy_record, restored
+from linmdp_envs.storage.archive import Record, reading_record
 from linmdp_envs.storage.atomic import PathLike, path_text
-from linmdp_envs.storage.records import Record, reading_record
 
 
 def load_policy(
@@ -123,13 +123,7 @@ class _Given:
             raise _NotGiven("this policy's allowed actions were a function: pass available=")
         if "first_q" in record and self.reward is None:
             raise _NotGiven("this policy is a plan for a reward function: pass reward=")
-        available = as_available(
-            self.available,
-            horizon=features.horizon,
-            n_actions=features.n_actions,
-            n_states=features.n_states,
-            observations_of=features.observations_of,
-        )
+        available = as_available(self.available, features.domain, None, features.observations_of)
         reward = None if self.reward is None else as_reward(self.reward, features)
         policy = FittedPolicy(features.restricted(available), *stored_steps(record, reward))
         if "first_q" in record and not _agree(policy.q(0, record["examples"]), record["first_q"]):
@@ -140,15 +134,7 @@ class _Given:
         """A table has its allowed actions built in, so others cannot be given to it."""
         if self.available is None or not isinstance(policy, TabularPolicy):
             return
-        horizon, n_states, n_actions = policy.table.shape
-        available = as_available(
-            self.available,
-            horizon=horizon,
-            n_states=n_states,
-            n_actions=n_actions,
-            state_names=policy.state_names,
-            action_names=policy.action_names,
-        )
+        available = as_available(self.available, replace(policy.domain, horizon=len(policy.table)))
         if available and not np.allclose(among(policy.table, available.table), policy.table):
             raise ValueError("the policy takes actions that `available` does not allow")
 

@@ -49,8 +49,7 @@ def snapshot(network: Network, inputs: Inputs, epsilon: float | None) -> Policy:
     features = inputs.features
     available = features.available if epsilon == 0 else None
     if inputs.table is None or available:
-        domain = Domain(features.horizon, features.n_states, features.n_actions)
-        return NetworkPolicy(network, inputs, epsilon, domain, available)
+        return NetworkPolicy(network, inputs, epsilon, features.domain, available)
     chances = _chances(network, inputs.table[:-1].reshape(-1, inputs.size), epsilon)
     return TabularPolicy(chances.reshape(features.shape))
 

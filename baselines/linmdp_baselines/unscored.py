@@ -14,7 +14,6 @@ from linmdp_baselines.networks import NetworkPolicy, Observe
 from linmdp_baselines.training import fill, isolated, new_model, unweighted_log, with_room_for
 from linmdp_envs import Features, Outcome, Policy, Transitions
 from linmdp_envs.arrays import Floats, States
-from linmdp_envs.domain import Domain
 from linmdp_envs.environments.wrapping import network_inputs
 from linmdp_envs.transitions import PlainRows
 
@@ -125,9 +124,8 @@ def _policy(model: Any, features: Features, epsilon: float | None) -> Policy:
         moments = normaliser.obs_rms.copy()
         unit = np.sqrt(moments.var + normaliser.epsilon)
         observe = partial(_normalised, observe, moments.mean, unit, normaliser.clip_obs)
-    domain = Domain(features.horizon, features.n_states, features.n_actions)
     available = features.available if epsilon == 0 else None
-    return NetworkPolicy(model.policy, observe, epsilon, domain, available)
+    return NetworkPolicy(model.policy, observe, epsilon, features.domain, available)
 
 
 def _normalised(

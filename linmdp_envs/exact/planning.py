@@ -83,8 +83,7 @@ def solve(
     rewards = reward_table(checked_model(mdp), reward)
     q, best = np.empty(mdp.shape), np.empty(mdp.shape[:2])
     values = np.zeros(mdp.n_states)
-    horizon, n_states, n_actions = mdp.shape
-    allowed = as_available(available, horizon=horizon, n_actions=n_actions, n_states=n_states)
+    allowed = as_available(available, mdp.feature_map.domain)
     if allowed and allowed.table is not None:
         rewards = np.where(allowed.table, rewards, -np.inf)
     for h in reversed(range(mdp.horizon)):

@@ -181,8 +181,7 @@ def _search(
 def _allowed(mdp: LinearMDP | ContinuousMDP, available: AvailableLike | None) -> Bools | None:
     if available is None:
         return None
-    horizon, n_states, n_actions = checked_model(mdp).shape
-    given = as_available(available, horizon=horizon, n_actions=n_actions, n_states=n_states)
+    given = as_available(available, checked_model(mdp).feature_map.domain)
     return given.table if given else None
 
 

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Immutable, Ints, States
 from linmdp_envs.available import Available
+from linmdp_envs.domain import Domain
+from linmdp_envs.features.observations import Codec
 
 
 class Moments(NamedTuple):
@@ -71,6 +73,19 @@ class Features(Immutable, ABC):
         """What a policy's file holds of them: their kind, and all of a map that was fitted."""
         return {"features": "function" if self.provisional else "environment"}
 
+    def for_problem(
+        self, horizon: int, n_actions: int | None, examples: States, codec: Codec
+    ) -> "Features":
+        """The features for a problem of these sizes, of which `examples` are some states."""
+        if (self.horizon, self.n_actions) != (horizon, n_actions or self.n_actions):
+            raise ValueError(
+                f"the features are for {self.horizon} steps and {self.n_actions} actions, "
+                f"but the problem has {horizon} and {n_actions or self.n_actions}"
+            )
+        if self.n_states and (examples.ndim, examples.dtype.kind) != (1, "i"):
+            raise ValueError("a table of features needs numbered states: give a function instead")
+        return self
+
     def restricted(self, available: Available | None) -> Self:
         """The same features, for a problem in which only the `available` actions are allowed."""
         if available is self.available:
@@ -90,6 +105,11 @@ class Features(Immutable, ABC):
     def fitted(self, states: States, rng: np.random.Generator) -> Self:
         """The features that n states give, if they are made `from_data`."""
         return self
+
+    @property
+    def domain(self) -> Domain:
+        """The numbers of steps, states and actions, with no names."""
+        return Domain(self.horizon, self.n_states, self.n_actions)
 
     @property
     def shape(self) -> tuple[int, int, int]:

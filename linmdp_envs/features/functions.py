@@ -1,9 +1,9 @@
-"""Features that a user's function computes from observations."""
+"""Features that a user's function computes, and the conversion of whatever is `features=`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,7 @@ from linmdp_envs.arrays import Floats, States
 from linmdp_envs.features.base import Features
 from linmdp_envs.features.finite import TableFeatures
 from linmdp_envs.features.observations import Codec
+from linmdp_envs.signatures import takes
 
 _FULLY_TRIED = 8
 _ROUNDING = 1e-12
@@ -29,7 +30,8 @@ class BatchFeatures:
     like parts they are an (n, k) array, and for a Dict, `observations[key]` is an array of n.
     """
 
-    function: Callable[[int, States], ArrayLike]
+    function: Callable[..., ArrayLike]
+    _takes_step: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not callable(self.function):
@@ -37,9 +39,35 @@ class BatchFeatures:
                 f"BatchFeatures needs a function (h, observations), got {self.function!r}"
             )
 
+    def _values(self, h: int, states: States, codec: Codec, **sizes: int | None) -> Floats:
+        phi = self.function(h, codec.observations(states))
+        return checks.finite_array("features(h, observations)", phi, n=len(states), **sizes).copy()
+
+
+class _OneAtATime(BatchFeatures):
+    """A function from one observation to (A, d) features, in the form of a batched one."""
+
+    _takes_step = False
+
+    def _values(self, h: int, states: States, codec: Codec, **sizes: int | None) -> Floats:
+        try:
+            rows = [np.array(self.function(codec.observation(h, state))) for state in states]
+        except TypeError as error:
+            if takes(self.function, 1):
+                raise
+            raise ValueError(
+                "features must take one observation and return an (A, d) array, with a row "
+                "for each action; for a function (h, observations), pass BatchFeatures(f)"
+            ) from error
+        name = "features(observation)"
+        n_actions, dim = checks.finite_array(name, rows[0], **sizes).shape
+        return checks.finite_array(name, rows, n=len(rows), A=n_actions, d=dim)
+
 
 #: A function from one observation to (A, d) features, or its batched form.
 FeatureFunction: TypeAlias = Callable[[Any], ArrayLike] | BatchFeatures
+#: A feature map, a function, or an (H, S, A, d) or (S, A, d) array.
+FeaturesLike: TypeAlias = Features | FeatureFunction | ArrayLike
 
 
 class FunctionFeatures(Features):
@@ -56,25 +84,20 @@ class FunctionFeatures(Features):
         dim: int,
         codec: Codec | None = None,
     ) -> None:
-        self.function, self._codec = function, codec or Codec()
+        self.function = function if isinstance(function, BatchFeatures) else _OneAtATime(function)
         self.horizon, self.n_actions, self.dim = horizon, n_actions, dim
-        self._takes_step = isinstance(function, BatchFeatures)
+        self._codec = codec or Codec()
+        self._takes_step = self.function._takes_step or self._codec.shows_step
         self.stationary = not self._takes_step
         # Until data show otherwise.
         self.spans_constant, self.extents = True, np.zeros(dim)
 
-    @classmethod
-    def tried_on(
-        cls,
-        examples: States,
-        function: FeatureFunction,
-        horizon: int,
-        n_actions: int | None,
-        codec: Codec | None = None,
-    ) -> Self:
-        """Read d, the units, and A unless it is given, from the features of some states."""
-        phi = _computed(function, codec or Codec(), 0, examples, n_actions, None)
-        features = cls(function, horizon, phi.shape[1], phi.shape[2], codec)
+    def for_problem(
+        self, horizon: int, n_actions: int | None, examples: States, codec: Codec
+    ) -> Features:
+        """Read d, the units, and A unless it is given, from the features of the examples."""
+        phi = self.function._values(0, examples.copy(), codec, A=n_actions, d=None)
+        features = FunctionFeatures(self.function, horizon, phi.shape[1], phi.shape[2], codec)
         features.examples, features.extents = examples, np.abs(phi).max(axis=(0, 1))
         features.scale = float(np.linalg.norm(phi, axis=2).max()) or 1.0
         features.stationary = features.stationary or features.same_at_every_step(examples)
@@ -97,7 +120,8 @@ class FunctionFeatures(Features):
         return np.frombuffer(joined).reshape(len(states), self.n_actions, self.dim)
 
     def _computed(self, h: int, states: States) -> Floats:
-        return _computed(self.function, self._codec, h, states, self.n_actions, self.dim)
+        # The function gets a copy, since one that rescales its argument would spoil the data.
+        return self.function._values(h, states.copy(), self._codec, A=self.n_actions, d=self.dim)
 
     @cached_property
     def _remembered(self) -> dict[np.dtype[Any], dict[bytes, bytes]]:
@@ -132,6 +156,26 @@ class FunctionFeatures(Features):
         return self._codec.observations(states)
 
 
+def as_features(
+    given: FeaturesLike,
+    horizon: int,
+    n_actions: int | None,
+    examples: States,
+    codec: Codec | None = None,
+) -> Features:
+    """The feature map of a problem with these sizes, of which `examples` are some states."""
+    if isinstance(given, Features):
+        features = given
+    elif isinstance(given, BatchFeatures) or callable(given):
+        features = FunctionFeatures(given, horizon, 0, 0)  # The examples will show its sizes.
+    else:
+        phi = checks.finite_array("features, unless they are a function,", given)
+        features = TableFeatures(
+            np.broadcast_to(phi, (horizon, *phi.shape)) if phi.ndim == 3 else phi
+        )
+    return features.for_problem(horizon, n_actions, examples, codec or Codec())
+
+
 def _as_bytes(array: States) -> list[bytes]:
     whole, size = array.tobytes(), array[:1].nbytes
     return [whole[row * size : (row + 1) * size] for row in range(len(array))]
@@ -141,23 +185,3 @@ def _is_same(phi: Floats, other: Floats) -> bool:
     """A matrix product rounds differently in batches of different sizes."""
     sizes = np.abs(phi).max(axis=(0, 1), initial=0)
     return bool((np.abs(phi - other) <= _ROUNDING * sizes).all())
-
-
-def _computed(
-    function: FeatureFunction,
-    codec: Codec,
-    h: int,
-    states: States,
-    n_actions: int | None,
-    dim: int | None,
-) -> Floats:
-    # The function gets a copy, since one that rescales its argument in place would spoil the data.
-    states = states.copy()
-    if isinstance(function, BatchFeatures):
-        phi = function.function(h, codec.observations(states))
-        name = "features(h, observations)"
-        return checks.finite_array(name, phi, n=len(states), A=n_actions, d=dim).copy()
-    name = "features(observation)"
-    rows = [np.array(function(codec.observation(state))) for state in states]
-    shape = checks.finite_array(name, rows[0], A=n_actions, d=dim).shape
-    return checks.finite_array(name, rows, n=len(rows), A=shape[0], d=shape[1])

@@ -50,8 +50,12 @@ class KernelFeatures(Features):
     def record(self) -> dict[str, Any]:
         return {"features": "kernel", "kernel": self.arrays}
 
-    def for_problem(self, horizon: int, n_actions: int, examples: States, codec: Codec) -> Self:
+    def for_problem(
+        self, horizon: int, n_actions: int | None, examples: States, codec: Codec
+    ) -> Self:
         """A copy with the sizes of a problem, of which `examples` are some states."""
+        if codec.shows_step or not n_actions:
+            raise ValueError("kernel features need vector observations, and known actions")
         features = copy.copy(self)
         features.horizon, features.n_actions = horizon, n_actions
         features.examples, features._codec = examples[:1], codec

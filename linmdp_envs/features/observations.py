@@ -19,6 +19,8 @@ class Codec:
 
     #: None where observations are known only to be arrays.
     space: gym.Space[Any] | None = None
+    #: Whether an observation is a pair (h, s), of which transitions hold s alone.
+    shows_step: bool = False
 
     def __post_init__(self) -> None:
         if self.space is not None:
@@ -38,8 +40,10 @@ class Codec:
         space = self._flattened
         return np.array(observation) if space is None else spaces.flatten(space, observation)
 
-    def observation(self, state: Any) -> Any:
-        """One state, as the environment showed it."""
+    def observation(self, h: int, state: Any) -> Any:
+        """One state, as the environment showed it at step h."""
+        if self.shows_step:
+            return np.array((h, state))
         return state if self._flattened is None else spaces.unflatten(self._flattened, state)
 
     def states(self, observations: Any) -> States:

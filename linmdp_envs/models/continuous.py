@@ -16,7 +16,7 @@ from linmdp_envs.arrays import Floats, Ints, States, at_step, frozen, stored_onc
 from linmdp_envs.features import Features
 from linmdp_envs.models.base import Model
 from linmdp_envs.models.mdp import checked_reward_range
-from linmdp_envs.signatures import takes_two_arguments
+from linmdp_envs.signatures import takes
 
 #: A new model's features are tried on about this many states.
 _EXAMPLES = 1024
@@ -209,7 +209,7 @@ class ContinuousFeatures(Features):
     def __init__(
         self, function: StateFeatures, horizon: int, examples: Floats, *, trusted: bool = False
     ) -> None:
-        if not takes_two_arguments(function):
+        if not takes(function, 2):
             raise ValueError(f"features must be a function (h, states), got {function!r}")
         self.function, self._trusted = function, trusted
         self.horizon, self.state_dim = horizon, examples.shape[1]
@@ -302,7 +302,7 @@ def as_distribution(name: str, given: Any) -> Distribution:
         return Distribution(partial(_gaussian, given.mean, factor), len(factor))
     if hasattr(given, "rvs"):
         return Distribution(partial(_sampled, partial(_by_rvs, given)), 1)
-    if takes_two_arguments(given):
+    if takes(given, 2):
         return Distribution(partial(_sampled, given), 1)
     raise ValueError(
         f"{name} must be a SciPy distribution, such as scipy.stats.norm(0, 1), or a function "

@@ -19,8 +19,8 @@ from linmdp_envs.arrays import Bools, Floats, Immutable, Ints, States, at_step, 
 from linmdp_envs.available import among
 from linmdp_envs.domain import Domain, Names, columns_of, entries, layout, named, numbers_of, typed
 from linmdp_envs.errors import argument, as_column
+from linmdp_envs.storage.archive import Record, write_record
 from linmdp_envs.storage.atomic import PathLike, path_text
-from linmdp_envs.storage.records import Record, write_record
 
 if TYPE_CHECKING:
     import pandas as pd

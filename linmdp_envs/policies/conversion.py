@@ -22,9 +22,8 @@ from linmdp_envs.policies.base import (
 )
 from linmdp_envs.policies.matching import Adapted, matched_to, table_of
 from linmdp_envs.rules import Lookup, RuleFunction, VectorRule, rows_of
-from linmdp_envs.storage.archive import compact
+from linmdp_envs.storage.archive import Record, compact
 from linmdp_envs.storage.atomic import PathLike
-from linmdp_envs.storage.records import Record
 
 if TYPE_CHECKING:
     import pandas as pd

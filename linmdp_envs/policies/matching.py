@@ -12,7 +12,7 @@ from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Ints, States
 from linmdp_envs.domain import Domain, Names, named, numbers_of, recoded
 from linmdp_envs.policies.base import BasePolicy, Policy, TabularPolicy, record_of
-from linmdp_envs.storage.records import Record
+from linmdp_envs.storage.archive import Record
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,4 +1,4 @@
-"""Versioned .npz files of arrays and JSON metadata, which are never unpickled."""
+"""Versioned .npz files of arrays and JSON, which are never unpickled. See docs/formats.md."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.lib import format as npy
@@ -17,8 +17,11 @@ from numpy.typing import NDArray
 from linmdp_envs import checks
 from linmdp_envs.storage.atomic import PathLike, atomic_path
 
+#: Nested mappings and lists of JSON values and arrays.
+Record: TypeAlias = dict[str, Any]
 _Parsed = TypeVar("_Parsed")
 
+_ARRAY = "$array"
 _METADATA_BYTES = 2**24
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, SyntaxError, TokenError)
 
@@ -65,6 +68,39 @@ def read_archive(
         raise ValueError(f"it is cut short, corrupt or not an .npz file ({error})") from error
 
 
+def write_record(path: PathLike, kind: str, version: int, record: Record) -> None:
+    """Each array is stored once, under its path in the record, and the metadata point to it."""
+    arrays: Record = {}
+    keys: dict[int, str] = {}
+
+    def pointing(node: Any, key: str) -> Any:
+        if isinstance(node, np.ndarray):
+            arrays[keys.setdefault(id(node), key[1:])] = node
+            return {_ARRAY: keys[id(node)]}
+        if isinstance(node, Mapping):
+            return {name: pointing(x, f"{key}/{name}") for name, x in node.items()}
+        if isinstance(node, list | tuple):
+            return [pointing(x, f"{key}/{index}") for index, x in enumerate(node)]
+        return node.item() if isinstance(node, np.generic) else node
+
+    write_archive(path, kind, version, pointing(record, ""), arrays, compress=True)
+
+
+def read_record(
+    path: PathLike | IO[bytes], kind: str, version: int, older: Mapping[str, int]
+) -> Record:
+    """Arrays to which nothing points, as in the `older` kinds of file, join the top level."""
+    metadata, arrays = read_archive(path, kind, version, older)
+
+    def filled(node: Any) -> Any:
+        if isinstance(node, dict):
+            return arrays[node[_ARRAY]] if _ARRAY in node else {k: filled(node[k]) for k in node}
+        return [filled(x) for x in node] if isinstance(node, list) else node
+
+    record: Record = arrays | filled(metadata)
+    return record
+
+
 @contextmanager
 def reading(path: PathLike) -> Iterator[None]:
     """Name the file in every complaint about its contents."""
@@ -74,6 +110,18 @@ def reading(path: PathLike) -> Iterator[None]:
         yield
     except (ValueError, OSError) as error:
         raise ValueError(f"cannot read {path}: {error}") from error
+
+
+@contextmanager
+def reading_record(path: PathLike) -> Iterator[None]:
+    """As `reading`, for code that takes a record's layout on trust."""
+    with reading(path):
+        try:
+            yield
+        except KeyError as error:
+            raise ValueError(f"it lacks {error}") from error
+        except (AttributeError, IndexError, TypeError) as error:
+            raise ValueError(f"its contents are damaged ({error})") from error
 
 
 def parsed(kind: type[_Parsed], metadata: object) -> _Parsed:

@@ -47,7 +47,7 @@ def test_every_agent_plays_and_recommends_only_allowed_actions(make):
     ],
 )
 def test_the_compiled_and_the_plain_sweep_agree_on_the_allowed_actions(options):
-    available = as_available(ALLOWED, horizon=3, n_actions=3, n_states=6)
+    available = as_available(ALLOWED, MDP.feature_map.domain)
     features, states = MDP.feature_map.restricted(available), np.arange(6)
     log = le.generate_dataset(le.LinearMDPEnv(MDP), "uniform", 50).transitions
     found = []

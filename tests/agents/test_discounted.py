@@ -17,7 +17,7 @@ from linmdp_agents.least_squares.gram import DenseGram
 from linmdp_agents.least_squares.kernel_fit import KernelFit
 from linmdp_agents.least_squares.points import points_of
 from linmdp_agents.least_squares.survey import Units
-from linmdp_envs.features.given import as_features
+from linmdp_envs.features.functions import as_features
 
 DISCOUNTING = [la.HyQ, la.LSVIUCB, la.RLSVI, la.FQI, la.PEVI]
 EXPLORERS = [la.LayerwiseDesign, la.RewardFreeLSVI, la.UniformExplorer]

@@ -25,7 +25,7 @@ from linmdp_agents.least_squares.gram import DenseGram, DiagonalGram
 from linmdp_agents.least_squares.points import Points, all_points
 from linmdp_agents.least_squares.survey import Units
 from linmdp_agents.least_squares.variance import relative_variance
-from linmdp_envs.features.given import as_features
+from linmdp_envs.features.functions import as_features
 from reference import TAXI, case, model, random_mdp, random_policy, random_tabular
 
 both_fits = pytest.mark.parametrize("kind", [FusedFit, RidgeFit])

@@ -8,7 +8,7 @@ import linmdp_agents as la
 import linmdp_envs as le
 from benchmarks import plane_lock
 from linmdp_agents.least_squares import bounds_of_range, linear_fit
-from linmdp_envs.features.given import as_features
+from linmdp_envs.features.functions import as_features
 from reference import model
 from stand_ins import LINEAR
 

@@ -24,7 +24,7 @@ from linmdp_envs.arrays import Bools, Ints, States
 from linmdp_envs.available import AvailableLike, AvailableTable
 from linmdp_envs.domain import Domain, Names, are_sparse
 from linmdp_envs.errors import argument, as_column
-from linmdp_envs.features.given import as_features
+from linmdp_envs.features.functions import as_features
 from linmdp_envs.policies import BasePolicy, RuleLike, as_policy, is_policy
 from linmdp_envs.transitions import is_indexed
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import cast
@@ -38,7 +38,7 @@ from linmdp_agents.loop.logs import reward_free_tuples
 from linmdp_envs import Dataset, Features, TableFeatures, Transitions, checks
 from linmdp_envs.arrays import Floats, frozen
 from linmdp_envs.available import AvailableLike, as_available
-from linmdp_envs.domain import Domain
+from linmdp_envs.domain import Domain, Names
 from linmdp_envs.features import BatchFeatures
 from linmdp_envs.policies import Mixture, as_policy
 from linmdp_envs.transitions import PlainRows
@@ -276,20 +276,14 @@ class EmpiricalModel:
 
 
 def restricted(
-    features: Features, given: AvailableLike | None, log: Log, actions: Sequence[str] | None
+    features: Features, given: AvailableLike | None, log: Log, actions: Names | None
 ) -> Features:
     """The features with a user's `available=`. `actions` are names."""
     logged = log.transitions if isinstance(log, Dataset) else log
-    available = as_available(
-        features.available if given is None else given,
-        horizon=features.horizon,
-        n_actions=features.n_actions,
-        n_states=features.n_states,
-        state_names=getattr(log, "state_names", None),
-        action_names=actions,
-        logged=logged,
-    )
-    return features.restricted(available)
+    states = getattr(log, "state_names", None)
+    domain = replace(features.domain, state_names=states, action_names=actions)
+    given = features.available if given is None else given
+    return features.restricted(as_available(given, domain, logged))
 
 
 def _guessed_start(features: Features, guess: ArrayLike | None) -> WeightedPoints:

@@ -31,7 +31,7 @@ from linmdp_envs.arrays import Bools, Floats, Ints, States
 from linmdp_envs.available import AvailableLike
 from linmdp_envs.domain import Domain, Names, numbers_of
 from linmdp_envs.errors import argument
-from linmdp_envs.features.given import FeaturesLike, as_features
+from linmdp_envs.features.functions import FeaturesLike, as_features
 from linmdp_envs.policies import BasePolicy
 from linmdp_envs.transitions import is_indexed
 

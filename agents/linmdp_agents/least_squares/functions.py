@@ -11,7 +11,7 @@ from linmdp_agents.least_squares.points import Points, all_points, points_of
 from linmdp_envs import Transitions, checks
 from linmdp_envs.arrays import Floats, States, at_step
 from linmdp_envs.features import Features
-from linmdp_envs.signatures import takes_two_arguments
+from linmdp_envs.signatures import takes
 
 #: From n points of a step to (n, A) numbers. It never changes once it is made.
 StepFunction: TypeAlias = Callable[[Points], Floats]
@@ -131,7 +131,7 @@ def as_reward(reward: RewardLike, features: Features) -> StepFunction:
     if isinstance(reward, RewardFunction) and reward.features is features:
         return reward.function
     if callable(reward):
-        if not takes_two_arguments(reward):
+        if not takes(reward, 2):
             raise ValueError(f"a reward function must take (h, observations), got {reward!r}")
         return _UsersReward(reward)
     if features.from_data:

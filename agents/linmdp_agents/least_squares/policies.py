@@ -15,7 +15,7 @@ from linmdp_envs import BasePolicy, Features, Policy, TabularPolicy
 from linmdp_envs.arrays import Floats, States, frozen
 from linmdp_envs.available import among
 from linmdp_envs.domain import Domain
-from linmdp_envs.storage.records import Record
+from linmdp_envs.storage.archive import Record
 
 if TYPE_CHECKING:
     import pandas as pd

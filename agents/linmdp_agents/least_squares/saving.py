@@ -27,7 +27,7 @@ from linmdp_envs.available import ShownMasks
 from linmdp_envs.domain import Domain
 from linmdp_envs.features import Features
 from linmdp_envs.features.covariates import CovariateFeatures
-from linmdp_envs.storage.records import Record
+from linmdp_envs.storage.archive import Record
 
 _EXAMPLES = 16
 _NO_ARRAYS = (

@@ -14,7 +14,6 @@ from linmdp_agents.loop.task import Task
 from linmdp_envs import Features, Mixture, TabularPolicy
 from linmdp_envs.arrays import Floats, Ints, States, frozen
 from linmdp_envs.available import Available, ShownMasks, among
-from linmdp_envs.domain import Domain
 from linmdp_envs.policies import (
     BasePolicy,
     PolicyLike,
@@ -23,7 +22,7 @@ from linmdp_envs.policies import (
     is_policy,
     tabulate,
 )
-from linmdp_envs.storage.records import Record
+from linmdp_envs.storage.archive import Record
 
 #: An honest agent is stopped with a chance below exp(-this) per deployment, however long it plays.
 _LOG_ODDS = 30.0
@@ -128,7 +127,7 @@ def allowed_only(policy: PolicyLike, features: Features) -> PolicyLike:
         return policy
     if features.n_states and not isinstance(available, ShownMasks):
         return TabularPolicy(among(tabulate(policy, features.shape), available.table))
-    domain = Domain(features.horizon, features.n_states, features.n_actions)
+    domain = features.domain
     return _AllowedOnly(as_policy(policy, domain), available).labelled(domain=domain)
 
 

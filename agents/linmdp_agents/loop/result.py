@@ -18,9 +18,8 @@ from linmdp_envs.data.files import unpacked
 from linmdp_envs.display import html_table
 from linmdp_envs.policies import BasePolicy, TabularPolicy, record_of, tabulate
 from linmdp_envs.policy_files import read_policy_record
-from linmdp_envs.storage.archive import read_archive
+from linmdp_envs.storage.archive import Record, read_archive, read_record, write_record
 from linmdp_envs.storage.atomic import PathLike
-from linmdp_envs.storage.records import Record, read_record, write_record
 
 if TYPE_CHECKING:
     import pandas as pd

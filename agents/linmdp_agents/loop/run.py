@@ -20,7 +20,7 @@ from linmdp_agents.loop.task import Task, describe_task
 from linmdp_envs import Dataset, Transitions, checks
 from linmdp_envs.available import AvailableLike
 from linmdp_envs.environments.wrapping import Env
-from linmdp_envs.features.given import FeaturesLike
+from linmdp_envs.features.functions import FeaturesLike
 from linmdp_envs.policies import BasePolicy
 
 #: Above this many states, only about `_CHECKPOINTS` episodes are scored by default.

@@ -22,14 +22,8 @@ from linmdp_envs.environments.wrapping import (
     wrappers_of,
 )
 from linmdp_envs.exact.integration import fine_model
-from linmdp_envs.features import (
-    BatchFeatures,
-    Features,
-    FunctionFeatures,
-    KernelFeatures,
-    OneHotFeatures,
-)
-from linmdp_envs.features.given import FeaturesLike, as_features
+from linmdp_envs.features import Features, KernelFeatures, OneHotFeatures
+from linmdp_envs.features.functions import FeaturesLike, as_features
 from linmdp_envs.features.observations import Codec
 from linmdp_envs.models.mdp import checked_reward_range
 
@@ -63,15 +57,9 @@ class Task:
     def restricted(self, given: AvailableLike | None, log: Transitions | None) -> "Task":
         """With the actions that are `given` as available, or else the environment's masks."""
         features, first = self.features, self.first_action
-        available = as_available(
-            given,
-            horizon=features.horizon,
-            n_actions=features.n_actions,
-            n_states=features.n_states,
-            action_names=[str(first + a) for a in range(features.n_actions)] if first else None,
-            logged=log,
-            observations_of=features.observations_of,
-        )
+        names = tuple(str(first + a) for a in range(features.n_actions)) if first else None
+        domain = replace(features.domain, action_names=names)
+        available = as_available(given, domain, log, features.observations_of)
         # A model can be solved only over a table of allowed actions that is known in advance.
         is_solvable = available is None or available.table is not None
         if available is None and _shows_masks(self.env):
@@ -168,16 +156,8 @@ def _changed_spaces(env: Env) -> str:
 
 def _finite_features(given: FeaturesLike, horizon: int, n_states: int, n_actions: int) -> Features:
     """Features for a model that shows (h, s)."""
-    features = as_features(_of_pairs(given), horizon, n_actions, np.zeros(1, np.int64))
+    features = as_features(given, horizon, n_actions, np.zeros(1, np.int64), Codec(shows_step=True))
     return _for_states(features.tabulated(n_states), n_states)
-
-
-def _of_pairs(given: FeaturesLike) -> FeaturesLike:
-    """A function of one observation gets the pair (h, s), and a batched one gets state numbers."""
-    function = given.function if isinstance(given, FunctionFeatures) else given
-    if isinstance(function, Features) or not callable(function):
-        return function
-    return BatchFeatures(lambda h, states: [np.array(function(np.array((h, s)))) for s in states])
 
 
 def _foreign_features(env: Env, given: FeaturesLike | None, horizon: int | None) -> Features:
