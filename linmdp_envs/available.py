@@ -123,8 +123,11 @@ def among(chances: Floats, allowed: Bools | None) -> Floats:
     if allowed is None:
         return chances
     kept = chances * allowed
-    kept = np.where(kept.any(axis=-1, keepdims=True), kept, allowed)
-    conditional: Floats = kept / kept.sum(axis=-1, keepdims=True)
+    totals = np.einsum("...a->...", kept)[..., None]  # `sum` is slow along a short last axis.
+    if not totals.all():
+        kept = np.where(totals > 0, kept, allowed)
+        totals = kept.sum(axis=-1, keepdims=True)
+    conditional: Floats = kept / totals
     return conditional
 
 

@@ -1,6 +1,8 @@
 """Recording episodes through `reset` and `step`, where no model can draw them."""
 
+from bisect import bisect
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any, Protocol, TypeAlias
 
 import gymnasium as gym
@@ -24,7 +26,6 @@ from linmdp_envs.environments.wrapping import (
 from linmdp_envs.features.observations import Codec
 from linmdp_envs.policies import (
     BasePolicy,
-    UniformPolicy,
     action_probabilities,
     as_policy,
     is_policy,
@@ -80,7 +81,9 @@ def recorded(env: Env, behaviour: Any, episodes: int, seed: int, noise: float | 
             chances = among(chances, allowed)
             if noise:
                 chances = (1 - noise) * chances + noise * among(uniform, allowed)
-            action = int(random.choice(n_actions, p=chances / chances.sum()))
+            # The same draw as `random.choice`, whose checks take longer than most steps.
+            below = list(accumulate(chances.tolist()))
+            action = bisect(below, below[-1] * random.random_sample())
             propensities.append(chances[action])
             all_known &= known
             _, ended = player.step(action)
@@ -113,7 +116,8 @@ def _actor(given: Any, env: Env, horizon: int, random: np.random.RandomState) ->
                 f"{env.unwrapped} has no model, so behaviour is 'uniform', a function, a policy "
                 f"or a model with predict; got {given!r}. from_gymnasium makes a model of a table"
             )
-        return given, _of_policy(UniformPolicy(int(space.n)), int(space.n), random)
+        uniform = np.full(space.n, 1 / space.n)
+        return given, lambda *_: (uniform, True)
     if not is_rule(given):
         domain = None
         if not all(is_policy(member) for _, member in members(given)):

@@ -128,9 +128,9 @@ class BasePolicy(Immutable, ABC):
         """
         states, shown, single = self.domain.observed(observation)
         (weights, policies), n = zip(*self.members(), strict=True), len(states)
-        rng = np.random.default_rng(rng)
+        rng = None if deterministic else np.random.default_rng(rng)  # Seeding one is slow.
         steps = np.full(n, checks.integer("step", step, 0)) if shown is None else shown
-        member = _chosen(np.tile(weights, (n, 1)), deterministic, rng)
+        member = _chosen(np.full((n, len(weights)), weights), rng)
         if state is not None:
             starts = np.asarray(False if episode_start is None else episode_start, np.bool_)
             steps = np.where(starts, 0, state[0]) if shown is None else shown
@@ -154,7 +154,7 @@ class BasePolicy(Immutable, ABC):
             chances = action_probabilities(policies[k], h, states[rows], None)
             if action_masks is not None:
                 chances = policies[k]._masked(h, states[rows], chances, allowed[rows])
-            actions[rows] = _chosen(chances, deterministic, rng) + self.domain.first_action
+            actions[rows] = _chosen(chances, rng) + self.domain.first_action
         if "action" in self.domain.coded:
             actions = self._written("action", actions)
         return actions[0] if single else actions, (steps + 1, member)
@@ -254,11 +254,10 @@ class BasePolicy(Immutable, ABC):
 
     def _masked(self, h: int, states: States, chances: Floats, allowed: Bools) -> Floats:
         """Renormalise over the allowed actions. If all have chance 0, take the best by `_ranks`."""
-        ranks = np.where(allowed, self._ranks(h, states), -np.inf)
-        best = ranks == ranks.max(axis=1, keepdims=True)
-        return among(
-            np.where((chances * allowed).any(axis=1, keepdims=True), chances, best), allowed
-        )
+        if not (has_some := (chances * allowed).any(axis=1, keepdims=True)).all():
+            ranks = np.where(allowed, self._ranks(h, states), -np.inf)
+            chances = np.where(has_some, chances, ranks == ranks.max(axis=1, keepdims=True))
+        return among(chances, allowed)
 
     def _ranks(self, h: int, states: States) -> Floats | float:
         """Q, where the policy has one."""
@@ -407,9 +406,9 @@ def asked_everywhere(policy: Policy, shape: tuple[int, int, int]) -> Floats:
     return np.stack([action_probabilities(policy, h, states, n_actions) for h in range(horizon)])
 
 
-def _chosen(chances: Floats, deterministic: bool, rng: np.random.Generator) -> Ints:
-    """(n,): each row's likeliest index, or a draw by the Gumbel-max trick, argmax p / Exp(1)."""
-    scores = chances if deterministic else chances / rng.exponential(size=chances.shape)
+def _chosen(chances: Floats, rng: np.random.Generator | None) -> Ints:
+    """(n,): each row's likeliest index, or given `rng` a Gumbel-max draw, argmax p / Exp(1)."""
+    scores = chances if rng is None else chances / rng.exponential(size=chances.shape)
     return scores.argmax(axis=1)  # type: ignore[no-any-return]
 
 
