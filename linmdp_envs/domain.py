@@ -48,6 +48,12 @@ class Domain:
     #: takes and gives the codes, and only its arrays go by position.
     coded: Names = ()
 
+    @property
+    def categories(self) -> dict[str, Names]:
+        """By heading, the levels of those columns that have any."""
+        pairs = zip(self.state_columns or (), self.state_levels or (), strict=False)
+        return {heading: levels for heading, levels in pairs if levels}
+
     def states(self, observations: Any) -> Any:
         """A batch, with names turned into numbers and a frame's columns taken by heading."""
         if self.state_shape and hasattr(observations, "keys"):
@@ -66,8 +72,25 @@ class Domain:
         return observations
 
     def _vectors(self, headings: Sequence[str], columns: Any) -> States:
-        levels = self.state_levels or [()] * len(headings)
-        return np.stack([entries(*x) for x in zip(headings, columns, levels, strict=True)], axis=-1)
+        pairs = zip(headings, columns, strict=True)
+        return np.stack([self.entries(heading, cells) for heading, cells in pairs], axis=-1)
+
+    def entries(self, heading: str, cells: Any) -> States:
+        """One column of some states, as a user has it, in the numbers that a state holds."""
+        cells = np.asarray(cells)
+        if levels := self.categories.get(heading) or self.state_names:
+            texts, which = np.unique(cells.astype(str), return_inverse=True)
+            spelt = respelt(tuple(np.char.strip(texts).tolist()), levels)
+            return numbers_of(f"{heading!r} value", spelt, levels)[which].reshape(cells.shape)
+        if cells.dtype.kind in "mM":
+            raise ValueError(f"the column {heading!r} holds times, where the log had numbers")
+        try:
+            numbers: States = cells if cells.dtype.kind in "iuf" else cells.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"the column {heading!r} must hold numbers: {error}") from None
+        if (wrong := ~np.isfinite(numbers)).any():
+            raise ValueError(f"the column {heading!r} has no finite number in row {wrong.argmax()}")
+        return numbers
 
     def actions(self, given: Sequence[Any]) -> Ints:
         """The numbers of the actions that a rule gives, as the log writes them."""
@@ -105,13 +128,16 @@ class Domain:
         return states, shown, single
 
     def joined(self, other: "Domain") -> Self:
-        """The domain of a mixture of two policies."""
-        both = {name: x or getattr(other, name) for name, x in vars(self).items()}
+        """The domain of a mixture or of two logs. These names keep their numbers."""
+        both = vars(other) | self._known()
         for kind in ("state", "action"):
-            ours, theirs = (getattr(x, f"{kind}_names") or () for x in (self, other))
-            both[f"{kind}_names"] = names = tuple(dict.fromkeys(ours + theirs)) or None
+            names = _union(*(getattr(x, f"{kind}_names") for x in (self, other)))
             sizes = [getattr(x, f"n_{kind}s") or 0 for x in (self, other)]
-            both[f"n_{kind}s"] = max(*sizes, len(names or ())) or None
+            both |= {f"{kind}_names": names or None, f"n_{kind}s": max(*sizes, len(names)) or None}
+        if columns := _union(self.state_columns, other.state_columns):
+            levels = tuple(_union(self.categories.get(x), other.categories.get(x)) for x in columns)
+            both |= {"state_columns": columns, "state_shape": (len(columns),)}
+            both["state_levels"] = levels if any(levels) else None
         both["source"] = other.source if self.source == "model" else self.source
         return type(self)(**both)
 
@@ -127,33 +153,39 @@ class Domain:
                     f"and the log such as {ours[0]!r}"
                 )
             return tuple(its)
+        if its and policy.source == "table" and self.source != "table":
+            raise ValueError(
+                f"the policy's table names its {kind}s, such as {its[0]!r}, and does not say which "
+                "numbers they have here: write numbers in it, or save the policy as .npz"
+            )
         if (ours or its) and self.source == "log" and policy.source != "model":
             raise ValueError(
                 f"only the {'policy' if its else 'log'} has names for its {kind}s, such as "
                 f"{(ours or its)[0]!r}: read both logs with the same {kind}_names=, or pass "
                 "policy.table to match by position"
             )
-        if its and policy.source == "table" and self.source == "model":
-            raise ValueError(
-                f"the policy's table names its {kind}s, such as {its[0]!r}, and does not say which "
-                "numbers they have here: write numbers in it, or save the policy as .npz"
-            )
         return None
 
     def admitting(self, policy: "Domain", actions: Names | None) -> Self:
         """This problem, with what only the policy knows, such as `actions` that a log lacks."""
-        known = {name: x for name, x in vars(self).items() if x or name == "step_at"}
-        known["step_at"] = policy.step_at if self.step_at is None else self.step_at
+        known = self._known() | {"coded": self.coded}
         if self.state_columns:
             known["state_levels"] = self.state_levels
-        known["coded"] = self.coded
         if actions and self.action_names:
-            known["action_names"] = tuple(dict.fromkeys(self.action_names + actions))
+            known["action_names"] = _union(self.action_names, actions)
             known["n_actions"] = len(known["action_names"])
         for kind in ("state", "action") if self.source == "log" else ():
             if not getattr(self, f"{kind}_names") and (size := getattr(self, f"n_{kind}s")):
                 known[f"n_{kind}s"] = max(size, getattr(policy, f"n_{kind}s") or 0)
         return type(self)(**vars(policy) | known)
+
+    def _known(self) -> dict[str, Any]:
+        """The fields that say something, as a `step_at` of 0 does."""
+        return {name: x for name, x in vars(self).items() if x or (name, x) == ("step_at", 0)}
+
+
+def _union(first: Names | None, second: Names | None) -> Names:
+    return tuple(dict.fromkeys((*(first or ()), *(second or ()))))
 
 
 def named(numbers: States, names: Sequence[Any] | None) -> States:
@@ -171,36 +203,15 @@ def typed(names: Names) -> list[Any]:
     return list(names)
 
 
-def entries(heading: str, cells: Any, levels: Names) -> States:
-    """One column of some states, as a user has it, in the numbers that a state holds."""
-    cells = np.asarray(cells)
-    if levels:
-        texts, which = np.unique(cells.astype(str), return_inverse=True)
-        spelt = respelt(tuple(np.char.strip(texts).tolist()), levels)
-        return numbers_of(f"{heading!r} value", spelt, levels)[which].reshape(cells.shape)
-    if cells.dtype.kind in "mM":
-        raise ValueError(f"the column {heading!r} holds times, where the log had numbers")
-    try:
-        numbers: States = cells if cells.dtype.kind in "iuf" else cells.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"the column {heading!r} must hold numbers: {error}") from None
-    if (wrong := ~np.isfinite(numbers)).any():
-        raise ValueError(f"the column {heading!r} has no finite number in row {wrong.argmax()}")
-    return numbers
-
-
-def recoded(states: States, source: Any, target: Any) -> States:
-    """States in the `state_columns` and `state_levels` of another log or domain.
-
-    A category that the `target` lacks becomes NaN.
-    """
-    order = numbers_of("column", target.state_columns, source.state_columns)
+def recoded(states: States, source: Domain, target: Domain) -> States:
+    """States in the columns and categories of another domain. One that it lacks becomes NaN."""
+    headings = target.state_columns or ()
+    moved = states[:, numbers_of("column", headings, source.state_columns)]
     if not (source.state_levels or target.state_levels):
-        return states[:, order]
-    moved = states[:, order].astype(np.float64)
-    for column, at, heading in zip(moved.T, order, target.state_columns, strict=True):
-        old = source.state_levels[at] if source.state_levels else ()
-        new = dict(zip(target.state_columns, target.state_levels or (), strict=False)).get(heading)
+        return moved
+    moved = moved.astype(np.float64)
+    for column, heading in zip(moved.T, headings, strict=True):
+        old, new = source.categories.get(heading), target.categories.get(heading)
         if old and not new:
             raise ValueError(f"the column {heading!r} has categories in only one of the two logs")
         if new:
@@ -215,11 +226,9 @@ def columns_of(states: States, domain: Domain) -> dict[str, States]:
     """Vector states by heading, with categories by name."""
     columns = states.reshape(len(states), math.prod(states.shape[1:])).T
     headings = domain.state_columns or [f"state_{index}" for index in range(len(columns))]
-    levels = domain.state_levels or [()] * len(columns)
-    return {
-        heading: named(column.astype(np.int64), typed(names)) if names else column
-        for heading, column, names in zip(headings, columns, levels, strict=True)
-    }
+    found = dict(zip(headings, columns, strict=True))
+    levels = domain.categories.items()
+    return found | {x: named(found[x].astype(np.int64), typed(names)) for x, names in levels}
 
 
 def are_sparse(codes: Ints) -> bool:

@@ -7,15 +7,8 @@ from typing import IO, Any
 import numpy as np
 
 from linmdp_envs.domain import Domain, space_of
-from linmdp_envs.policies import (
-    FORMAT,
-    VERSION,
-    BasePolicy,
-    Mixture,
-    TabularPolicy,
-    UniformPolicy,
-    as_policy,
-)
+from linmdp_envs.policies import BasePolicy, Mixture, TabularPolicy, UniformPolicy, as_policy
+from linmdp_envs.policies.base import FORMAT, VERSION
 from linmdp_envs.storage.archive import Record, parsed, read_record, reading_record
 from linmdp_envs.storage.atomic import PathLike
 
@@ -49,9 +42,8 @@ def restored(
             return UniformPolicy(part["uniform"]).labelled(domain=domain)
         if "fitted" in part and "table" not in part:
             raise ValueError("it has a Q of features, so read it with linmdp_agents.load_policy")
-        kept = {name: part[name] for name in ("listed", "elsewhere", "q_table")}
-        counts = part.get("counts")
-        return TabularPolicy(part["table"], domain, **kept, counts=counts)
+        kept = {name: part.get(name) for name in ("listed", "elsewhere", "q_table", "counts")}
+        return TabularPolicy(part["table"], domain, **kept)
 
     if "members" not in record:
         policy: BasePolicy = member(record)

@@ -3,7 +3,7 @@
 from bisect import bisect
 from collections.abc import Callable
 from itertools import accumulate
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 import gymnasium as gym
 import numpy as np
@@ -119,16 +119,7 @@ def _actor(given: Any, env: Env, horizon: int, random: np.random.RandomState) ->
         uniform = np.full(space.n, 1 / space.n)
         return given, lambda *_: (uniform, True)
     if not is_rule(given):
-        domain = None
-        if not all(is_policy(member) for _, member in members(given)):
-            if not isinstance(states := env.observation_space, gym.spaces.Discrete):
-                raise ValueError(
-                    "states are not numbered here, so behaviour is 'uniform', a function, a policy "
-                    f"or a model with predict; got {type(given).__name__}"
-                )
-            # As for a log, a table may have more states, such as a model's absorbing one.
-            domain = Domain(horizon, int(states.start + states.n), int(space.n), source="log")
-        policy = as_policy(given, domain)
+        policy = _for_environment(given, env, horizon)
         count = len(policy.members())
         name = "policy" if count == 1 else f"mixture of {count} policies"
         return name, _of_policy(policy, int(space.n), random)
@@ -136,6 +127,24 @@ def _actor(given: Any, env: Env, horizon: int, random: np.random.RandomState) ->
     if hasattr(given, "predict"):
         return name, _of_predictor(given, space)
     return name, lambda player, _: _answered(given(player.observation), space, player)
+
+
+def _for_environment(given: Any, env: Env, horizon: int) -> BasePolicy:
+    """Arrays and tables of rows are matched to the environment. Other policies go by position."""
+    if all(is_policy(member) for _, member in members(given)):
+        if (policy := as_policy(given)).domain.source != "table":
+            return policy
+        horizon = policy.domain.horizon or horizon
+    states, actions = env.observation_space, cast(Any, env.action_space)
+    if not isinstance(states, gym.spaces.Discrete):
+        raise ValueError(
+            "states are not numbered here, so behaviour is 'uniform', a function, a policy "
+            f"or a model with predict; got {type(given).__name__}"
+        )
+    names = tuple(str(actions.start + a) for a in range(actions.n)) if actions.start else None
+    # As for a log, a table may have more states, such as a model's absorbing one.
+    sizes = horizon, int(states.start + states.n), int(actions.n)
+    return as_policy(given, Domain(*sizes, action_names=names, source="log"))
 
 
 def _of_policy(policy: BasePolicy, n_actions: int, random: np.random.RandomState) -> _Actor:

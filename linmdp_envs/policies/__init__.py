@@ -1,9 +1,7 @@
 """Policies: one base class, its common forms, and one conversion into them."""
 
 from linmdp_envs.policies.base import (
-    FORMAT,
     TIE_TOLERANCE,
-    VERSION,
     BasePolicy,
     MarkovPolicy,
     Policy,
@@ -25,9 +23,7 @@ from linmdp_envs.policies.conversion import (
 )
 
 __all__ = [
-    "FORMAT",
     "TIE_TOLERANCE",
-    "VERSION",
     "BasePolicy",
     "MarkovPolicy",
     "Mixture",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,10 +17,11 @@ from numpy.typing import ArrayLike, NDArray
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Immutable, Ints, States, at_step, frozen
 from linmdp_envs.available import among
-from linmdp_envs.domain import Domain, Names, columns_of, entries, layout, named, numbers_of, typed
+from linmdp_envs.domain import Domain, Names, columns_of, layout, named, numbers_of, typed
 from linmdp_envs.errors import argument, as_column
 from linmdp_envs.storage.archive import Record, write_record
 from linmdp_envs.storage.atomic import PathLike, path_text
+from linmdp_envs.transitions import is_indexed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -167,8 +168,12 @@ class BasePolicy(Immutable, ABC):
         """
         import pandas as pd
 
-        domain = self.domain
-        policy = max(self.members(), key=lambda member: member[0])[1]
+        domain, (policy, *others) = self.domain, (x for weight, x in self.members() if weight)
+        if others:
+            raise ValueError(
+                "a mixture follows one of its policies for a whole episode, so it has no one "
+                "action for a row: draw one of `.policies` by `.weights`, and ask that"
+            )
         if step is None and policy.varies_by_step:
             raise ValueError(f"the policy depends on the step, so pass {argument('step')}")
         steps = checks.finite_array(
@@ -181,7 +186,7 @@ class BasePolicy(Immutable, ABC):
             states = domain.states(frame)
         else:
             states = frame.iloc[:, numbers_of("column", ["state"], list(frame.columns))[0]]
-            states = entries("state", states, domain.state_names or ())
+            states = domain.entries("state", states)
             if "state" in domain.coded:
                 states = self._written("state", states)
             elif (listed := getattr(policy, "listed", None)) is not None:
@@ -204,48 +209,48 @@ class BasePolicy(Immutable, ABC):
             f"list them with {as_column('state', ['age', 'sex'])}, and use no features of your own"
         )
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self, states: Sequence[States] | None = None) -> pd.DataFrame:
         """A row for each step, state and action that may be taken there, with its probability.
 
         One that was fitted on a log also shows its `q`, and the `count` of the pair's logged rows.
+        Where the states cannot all be listed, `states[h]` are those to list at step h.
         """
         import pandas as pd
 
-        if all(self.domain.state_levels or [()]):
-            return self._by_categories()
-        policy, domain = self._tabular(), self.domain
-        table = policy.table if policy.listed is None else policy.table * policy.listed[..., None]
-        step, state, action = np.nonzero(table)
-        columns = {
-            "state": self._written("state", state),
-            "action": self._written("action", action),
-            "probability": table[step, state, action],
-        }
-        if policy.counts is not None:
-            behind = {"q": policy.q_table, "count": policy.counts}
-            columns |= {k: x[step, state, action] for k, x in behind.items() if x is not None}
-        return pd.DataFrame({"step": step} | columns if domain.horizon else columns)
+        domain, beside = self.domain, {}
+        if states is None and all(sizes := [len(x) for x in domain.state_levels or [()]]):
+            steps = domain.horizon or 1
+            checks.fits_in_memory("every combination of categories", 1e3 * steps * math.prod(sizes))
+            states = [np.indices(sizes).reshape(len(sizes), -1).T] * steps
+        if states is None:
+            policy = self._tabular()
+            listed = policy.table.any(axis=2) if policy.listed is None else policy.listed
+            (step, state), chances = np.nonzero(listed), policy.table[listed]
+            if policy.counts is not None:
+                behind = {"q": policy.q_table, "count": policy.counts}
+                beside = {name: x[listed] for name, x in behind.items() if x is not None}
+        else:
+            step = np.repeat(np.arange(len(states)), [len(x) for x in states])
+            parts = [action_probabilities(self, h, x, None) for h, x in enumerate(states) if len(x)]
+            state, chances = np.concatenate(states), np.concatenate(parts)
+        row, action = np.nonzero(chances)
+        columns = {"step": step[row]} if domain.horizon else {}
+        if is_indexed(state):
+            columns["state"] = self._written("state", state[row])
+        else:
+            columns |= columns_of(state[row], domain)
+        columns["action"] = self._written("action", action)
+        of_pairs = {"probability": chances} | beside
+        return pd.DataFrame(columns | {name: x[row, action] for name, x in of_pairs.items()})
 
     def save(self, path: PathLike) -> None:
-        """Write an .npz file, which keeps everything, or `to_frame()` as .csv."""
-        if path_text("path", path).lower().endswith(".csv"):
+        """Write an .npz file, which keeps everything, or `to_frame()` as .csv or .csv.gz."""
+        if path_text("path", path).lower().endswith((".csv", ".csv.gz")):
             from linmdp_envs.storage.tables import csv_files
 
             csv_files.write(self.to_frame(), Path(path))
         else:
             write_record(path, FORMAT, VERSION, record_of(self))
-
-    def _by_categories(self) -> pd.DataFrame:
-        """`to_frame` for states of categorical columns, which lists every combination of them."""
-        import pandas as pd
-
-        sizes, steps = list(map(len, self.domain.state_levels or ())), self.domain.horizon or 1
-        checks.fits_in_memory("every combination of categories", 1e3 * steps * math.prod(sizes))
-        states = np.indices(sizes).reshape(len(sizes), -1).T
-        table = np.stack([self.probabilities(h, states) for h in range(steps)])
-        step, state, action = np.nonzero(table)
-        taken = {"action": self._written("action", action), "probability": table[table > 0]}
-        return pd.DataFrame({"step": step} | columns_of(states[state], self.domain) | taken)
 
     def _written(self, kind: str, numbers: Ints) -> NDArray[Any]:
         """States or actions as the log has them."""
@@ -385,7 +390,7 @@ class TabularPolicy(BasePolicy):
 
     def _contents(self) -> Record:
         kept = ("table", "listed", "elsewhere", "q_table", "counts")
-        return {name: getattr(self, name) for name in kept}
+        return {name: x for name in kept if (x := getattr(self, name)) is not None}
 
 
 def is_policy(given: object) -> bool:

@@ -1,8 +1,12 @@
-"""Every form in which a policy may be given, and mixtures, whose members may take any of them."""
+"""Every form in which a policy may be given, and how it is put into a problem's numbering.
+
+Mixtures are here too, since their members may take any of these forms.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -11,16 +15,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from linmdp_envs import checks
-from linmdp_envs.arrays import Bools, Floats, States, frozen
-from linmdp_envs.domain import Domain
+from linmdp_envs.arrays import Bools, Floats, Ints, States, frozen
+from linmdp_envs.domain import Domain, Names, named, numbers_of, recoded
 from linmdp_envs.policies.base import (
     BasePolicy,
     MarkovPolicy,
+    Policy,
     TabularPolicy,
     asked_everywhere,
     is_policy,
+    record_of,
 )
-from linmdp_envs.policies.matching import Adapted, matched_to, table_of
 from linmdp_envs.rules import Lookup, RuleFunction, VectorRule, rows_of
 from linmdp_envs.storage.archive import Record, compact
 from linmdp_envs.storage.atomic import PathLike
@@ -82,11 +87,11 @@ class Mixture(BasePolicy):
     def probabilities(self, h: int, observations: States) -> Floats:
         raise ValueError("a mixture is not a Markov policy, so it has no table of probabilities")
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self, states: Sequence[States] | None = None) -> pd.DataFrame:
         """The members' rows, with their numbers from 1 as `policy`, and their `weight`."""
         import pandas as pd
 
-        frames = {(k, w): x.to_frame() for k, (w, x) in enumerate(self.members(), 1)}
+        frames = {(k, w): x.to_frame(states) for k, (w, x) in enumerate(self.members(), 1)}
         joined = pd.concat(frames, names=["policy", "weight"])
         return joined.reset_index(["policy", "weight"]).reset_index(drop=True)
 
@@ -103,12 +108,15 @@ class Mixture(BasePolicy):
         BasePolicy.save(mixture, path)
 
     def _contents(self) -> Record:
+        is_bare = not (self.state_names or self.action_names) and self.domain.step_at is None
+
         def part(given: MarkovPolicy, member: BasePolicy) -> Record:
-            if "table" not in (contents := member._contents()):
-                return contents
-            if self.state_names or self.action_names or contents["listed"] is not None:
-                return contents
-            return {"array": compact(given) if isinstance(given, np.ndarray) else contents["table"]}
+            if isinstance(given, np.ndarray):
+                return {"array": compact(given)}
+            contents = member._contents()
+            return (
+                {"array": contents["table"]} if is_bare and [*contents] == ["table"] else contents
+            )
 
         return {"weights": self.weights, "members": list(map(part, self.policies, self._members))}
 
@@ -116,6 +124,45 @@ class Mixture(BasePolicy):
 PolicyLike: TypeAlias = MarkovPolicy | Mixture
 #: What the functions on a log take: also a function of the state, a mapping or a DataFrame.
 RuleLike: TypeAlias = "PolicyLike | RuleFunction | Mapping[Any, Any] | pd.DataFrame"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Adapted(BasePolicy):
+    """Wraps a user's `policy`, or translates a policy to another problem's columns and actions."""
+
+    policy: Policy
+    #: `reads` is the policy's own domain, if its columns or categories differ from the problem's.
+    #: `moves` is the 0/1 matrix that maps its actions to the problem's.
+    reads: Domain | None = None
+    moves: Floats | None = None
+
+    def __repr__(self) -> str:
+        return repr(self.policy)
+
+    @property
+    def varies_by_step(self) -> bool:
+        return getattr(self.policy, "varies_by_step", super().varies_by_step)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or self.reads is not None or self.moves is not None:
+            raise AttributeError(name)
+        return getattr(self.policy, name)
+
+    def probabilities(self, h: int, observations: States) -> Floats:
+        states = self.domain.states(observations)
+        if self.reads is None:
+            chances = self.policy.probabilities(h, states)
+        else:  # In a category that it has never seen, it takes each action equally often.
+            states = recoded(np.asarray(states), self.domain, self.reads)
+            is_new = np.isnan(states).any(axis=1, keepdims=True)
+            chances = self.policy.probabilities(h, np.nan_to_num(states))
+            chances = np.where(is_new, 1 / np.shape(chances)[1], chances)
+        return chances if self.moves is None else chances @ self.moves
+
+    def _contents(self) -> Record:
+        if isinstance(self.policy, BasePolicy):
+            return {"renumbered": record_of(self.policy)}
+        return super()._contents()
 
 
 def as_policy(given: Any, domain: Domain | None = None, visited: Bools | None = None) -> BasePolicy:
@@ -141,13 +188,13 @@ def as_policy(given: Any, domain: Domain | None = None, visited: Bools | None = 
     elif hasattr(given, "columns"):
         policy = from_rows(given, domain)
     else:
-        table = table_of(given, domain or Domain())
+        table = _table_of(given, domain or Domain())
         has_steps = len(table) > 1 or np.ndim(given) == 3
         policy = TabularPolicy(table, Domain(len(table) if has_steps else None))
     if domain is None:
         return policy
     if not isinstance(policy, Mixture):
-        return matched_to(policy, domain, visited)
+        return _matched_to(policy, domain, visited)
     for member in policy.policies:  # Any of them may add an action.
         domain = as_policy(member, domain, visited).domain
     matched = [as_policy(member, domain) for member in policy.policies]
@@ -183,7 +230,7 @@ def tabulate(policy: Any, shape: tuple[int, int, int]) -> Floats:
     if isinstance(policy, TabularPolicy) and policy.listed is None and policy.table.shape == shape:
         return policy.table
     if isinstance(policy, np.ndarray):
-        table = frozen(table_of(policy, Domain(*shape)))
+        table = frozen(_table_of(policy, Domain(*shape)))
     elif isinstance(policy, TabularPolicy) or not is_policy(policy):
         table = as_policy(policy, Domain(*shape))._tabular().table
     else:
@@ -191,3 +238,144 @@ def tabulate(policy: Any, shape: tuple[int, int, int]) -> Floats:
     if table.shape != shape:
         raise ValueError(f"policy must have shape (H, S, A) = {shape}, got {table.shape}")
     return table
+
+
+def _matched_to(policy: BasePolicy, problem: Domain, visited: Bools | None) -> BasePolicy:
+    if (own := policy.domain) == problem:
+        # Equal domains may differ in their spaces, by which `predict` reads a Tuple or a Dict.
+        lacks_space = own.space is None and problem.space is not None
+        return policy.labelled(domain=problem) if lacks_space else policy
+    if numbered := [kind for kind in own.coded if not getattr(problem, f"{kind}_names")]:
+        return _by_codes(policy, problem, visited, numbered[0])
+    states, actions = problem.labels("state", own), problem.labels("action", own)
+    # In a table of rows, an action that the log lacks is more likely misspelt than new.
+    domain = problem.admitting(own, None if own.source == "table" else actions)
+    moves = reads = None
+    if actions and actions != domain.action_names:
+        moves = np.equal.outer(np.array(actions), np.array(domain.action_names)).astype(float)
+    elif own.source != "model" and (own.n_actions or np.inf) < (domain.n_actions or 0):
+        moves = np.eye(own.n_actions or 0, domain.n_actions)
+    columns = own.state_columns, own.state_levels
+    if own.state_columns and columns != (domain.state_columns, domain.state_levels):
+        numbers_of("column", own.state_columns, domain.state_columns)
+        reads = own
+    alike = moves is None and reads is None and states in (None, domain.state_names)
+    if isinstance(policy, TabularPolicy) or (own.n_states and not alike):
+        tabular = policy._tabular()
+        if domain.state_shape:
+            raise ValueError(
+                "states are vectors here, so a policy cannot be a table: it needs a method "
+                "probabilities(h, observations) -> (n, A)"
+            )
+        if own.source == "table":
+            _check_rows(tabular, domain, states, actions, visited)
+        if not alike or tabular.table.shape != (domain.horizon, domain.n_states, domain.n_actions):
+            table = _renumbered(tabular, domain, states, moves)
+            return table.labelled(provenance=policy.provenance)
+    adapted = policy if alike else Adapted(policy, reads, moves)
+    return adapted.labelled(domain=domain, provenance=policy.provenance)
+
+
+def _by_codes(policy: BasePolicy, problem: Domain, visited: Bools | None, kind: str) -> BasePolicy:
+    """Match a policy that keeps sparse numbers as names to a problem that uses them as indices."""
+    size = getattr(problem, f"n_{kind}s") or 0
+    if kind == "action":
+        size = max(size, 1 + max(map(int, policy.action_names or ())))
+    numerals: Any = {f"{kind}_names": tuple(map(str, range(size))), f"n_{kind}s": size}
+    matched = _matched_to(policy, replace(problem, **numerals), visited)
+    nameless: Any = {f"{kind}_names": None}
+    return matched.labelled(domain=replace(matched.domain, **nameless))
+
+
+def _renumbered(
+    policy: TabularPolicy, domain: Domain, states: Names | None, moves: Floats | None
+) -> TabularPolicy:
+    table, shape = policy.table, (domain.horizon, domain.n_states, domain.n_actions)
+    if policy.domain.horizon and len(table) < (domain.horizon or 0):
+        raise ValueError(f"the policy has {len(table)} steps, but the horizon is {domain.horizon}")
+    steps = np.arange(domain.horizon or 1) % len(table)
+    if policy.listed is None and states is None and moves is None:
+        cut = domain.source == "log" or not policy.domain.horizon
+        if table.shape[1:] != shape[1:] or not cut:
+            raise ValueError(f"policy must have shape (H, S, A) = {shape}, got {table.shape}")
+        return TabularPolicy(table[steps], domain)
+    uniform = np.full(table.shape[2], 1 / table.shape[2])
+    elsewhere = uniform if policy.elsewhere is None else policy.elsewhere
+    rows = _rows_of(policy, domain, states)
+    table = np.where(rows[:, None] < 0, elsewhere, table[:, rows][steps])
+    if moves is not None:
+        table, elsewhere = table @ moves, elsewhere @ moves
+    listed = rows >= 0 if policy.listed is None else (rows >= 0) & policy.listed[:, rows][steps]
+    return TabularPolicy(table, domain, listed=listed, elsewhere=elsewhere)
+
+
+def _rows_of(policy: TabularPolicy, domain: Domain, states: Names | None) -> Ints:
+    """(S,): where each of a problem's states is in the policy's table, or -1."""
+    if states is None:
+        rows = np.arange(domain.n_states or 0)
+        return np.where(rows < policy.table.shape[1], rows, -1)
+    row_of = {name: row for row, name in enumerate(states)}
+    return np.array([row_of.get(name, -1) for name in domain.state_names or ()], np.int64)
+
+
+def _check_rows(
+    policy: TabularPolicy,
+    domain: Domain,
+    states: Names | None,
+    actions: Names | None,
+    visited: Bools | None,
+) -> None:
+    if actions:
+        domain.actions(named(np.flatnonzero(policy.table.any(axis=(0, 1))), actions).tolist())
+    if not states and domain.n_states and policy.table.shape[1] > domain.n_states:
+        raise ValueError(
+            f"the policy's table has state {policy.table.shape[1] - 1}, but states run from 0 to "
+            f"{domain.n_states - 1}"
+        )
+    if visited is not None and policy.listed is not None:
+        h, state = np.nonzero(visited)
+        rows = _rows_of(policy, domain, states)[state]
+        if (lacking := (rows < 0) | ~policy.listed[h % len(policy.table), rows]).any():
+            strange = sorted(set(states or ()) - set(domain.state_names or ()))
+            raise ValueError(
+                f"at step {h[lacking][0]} (counted from 0), state "
+                f"{named(state[lacking][0], domain.state_names)} is in the log but has no action"
+                + "".join(f", and the log lacks the policy's state {x!r}" for x in strange[:1])
+            )
+
+
+def _table_of(given: ArrayLike, domain: Domain) -> Floats:
+    """(H, S, A), or (1, S, A) if neither the array nor the problem has steps."""
+    array, horizon, sizes = np.asarray(given), domain.horizon, (domain.n_states, domain.n_actions)
+
+    def covers(states: int) -> bool:
+        return sizes[0] in (None, states) or (domain.source == "log" and states > (sizes[0] or 0))
+
+    # Where H = S = A, integers are actions, since `solve` gives such arrays.
+    by_step = array.ndim == 2 and horizon in (None, len(array))
+    by_step &= array.shape != sizes or sizes[0] == sizes[1]
+    if array.dtype.kind in "iu" and (array.ndim == 1 or by_step) and covers(array.shape[-1]):
+        n_actions = domain.n_actions or 0
+        if not n_actions or (domain.source == "log" and not domain.action_names):
+            n_actions = max(n_actions, int(array.max()) + 1)
+        actions = np.atleast_2d(array)
+        if (wrong := (actions < 0) | (actions >= n_actions)).any():
+            h, s = checks.first_index(wrong)
+            raise ValueError(
+                f"policy takes action {actions[h, s]} at step {h} in state {s}, "
+                f"but actions run from 0 to {n_actions - 1}"
+            )
+        table: Floats = np.eye(n_actions)[actions]
+    elif array.dtype.kind in "biuf" and (
+        array.ndim == 3 or (array.ndim == 2 and covers(len(array)))
+    ):
+        table = checks.distributions("policy", checks.finite_array("policy", array))
+        table = table.copy() if array.ndim == 3 else table[None]
+    else:
+        raise ValueError(
+            "policy must be what fit_policy returns, a Mixture, a rule or table, integer actions "
+            f"of shape (H, S) = {horizon, sizes[0]} or (S,), probabilities of shape (H, S, A) or "
+            "(S, A), or an object with a method probabilities(h, observations); "
+            f"got {type(given).__name__}, which is {array.dtype} of shape {array.shape}"
+        )
+    return table if len(table) > 1 or array.ndim == 3 else table.repeat(horizon or 1, axis=0)

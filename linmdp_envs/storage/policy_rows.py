@@ -1,7 +1,5 @@
 """Policies as tables: a row for each step, state and action that may be taken."""
 
-from dataclasses import replace
-from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +7,7 @@ import pandas as pd
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Floats, Ints
-from linmdp_envs.domain import Domain, Names, are_sparse, entries, named, numbers_of, respelt
+from linmdp_envs.domain import Domain, Names, are_sparse, numbers_of, respelt
 from linmdp_envs.storage.tables import csv_files
 from linmdp_envs.storage.tables.table import Column, Table, natural
 
@@ -36,26 +34,12 @@ def read_rows(
     if steps.min():
         raise ValueError("the policy's table has no step 0, but its steps must count from 0")
     member = table["policy"].groups() if "policy" in table else 0 * states
-    chances = _chances(table["probability"]) if "probability" in table else 1.0
     _, horizon, *sizes = shape = [int(x.max()) + 1 for x in (member, steps, states, actions)]
     checks.fits_in_memory("the policy's table", 32 * np.prod(shape, dtype=float))
-    tables, listed = np.zeros(shape), np.zeros(shape[:3], np.bool_)
-    np.add.at(tables, (member, steps, states, actions), chances)
-    listed[member, steps, states] = True
-    totals = tables.sum(axis=3)
-    if (wrong := listed & (np.abs(totals - 1) > _ROUNDING)).any():
-        _, h, state = np.argwhere(wrong)[0]
-        raise ValueError(
-            f"at step {h} (counted from 0), state {named(state, state_names)} has probabilities "
-            f"that add up to {totals[wrong][0]:g}, not 1"
-        )
-    tables[listed] /= totals[listed][:, None]
-    steps_held = horizon if "step" in table else None
-    domain = Domain(steps_held, sizes[0], sizes[1], state_names, action_names, source="table")
-    coded = [
-        x for x in ("state", "action") if _are_codes(table[x], getattr(problem, f"{x}_names", 0))
-    ]
-    domain = replace(domain, coded=tuple(coded))
+    tables = _distributions(table, ("step", "state"), (member, steps, states, actions), shape)
+    coded = tuple(x for x in ("state", "action") if _are_codes(table, x, problem))
+    steps_held, names = horizon if "step" in table else None, (state_names, action_names)
+    domain = Domain(steps_held, sizes[0], sizes[1], *names, source="table", coded=coded)
     return _weights(table, member) if "policy" in table else None, tables, domain
 
 
@@ -66,26 +50,33 @@ def read_lookup(rows: pd.DataFrame | Path, problem: Domain) -> tuple[Names, Floa
     """
     headings = problem.state_columns or ()
     table = _table(rows, (*headings, "step", "action", "probability"))
-    levels = dict(zip(headings, problem.state_levels or repeat(()), strict=False))
     if not (used := tuple(x for x in (*headings, "step") if x in table)):
         raise ValueError(
             "a table for vector states needs some of the log's columns "
             f"{', '.join(map(repr, headings)) or 'by heading'}; or save the policy as .npz"
         )
-    cells = [column_entries(table[x], levels.get(x, ())) for x in used]
+    cells = [
+        problem.entries(x, table[x].texts()) if x in problem.categories else table[x].numbers()
+        for x in used
+    ]
     keys, which = np.unique(np.column_stack(cells), axis=0, return_inverse=True)
-    chances = np.zeros((len(keys), problem.n_actions or 0))
-    shares = _chances(table["probability"]) if "probability" in table else 1.0
-    np.add.at(chances, (which, problem.actions(table["action"].texts().tolist())), shares)
-    totals = chances.sum(axis=1, keepdims=True)
-    cause = f"and the other rows with its {', '.join(used)} have chances that do not add up to 1"
-    table["action"].refuse((np.abs(totals[:, 0] - 1) > _ROUNDING)[which], cause)
-    return used, keys, chances / totals
+    actions = problem.actions(table["action"].texts().tolist())
+    shape = [len(keys), problem.n_actions or 0]
+    return used, keys, _distributions(table, used, (which, actions), shape)
 
 
-def column_entries(column: Column, levels: Names) -> Floats:
-    """One column of vector states, in the numbers that they hold."""
-    return entries(column.heading, column.texts(), levels) if levels else column.numbers()
+def _distributions(table: Table, keys: Names, where: tuple[Ints, ...], shape: list[int]) -> Floats:
+    """Each row's probability, put `where` it belongs. The last axis is that of the actions."""
+    chances = np.zeros(shape)
+    np.add.at(chances, where, _chances(table["probability"]) if "probability" in table else 1.0)
+    totals = chances.sum(axis=-1)
+    if (wrong := np.abs((of_rows := totals[where[:-1]]) - 1) > _ROUNDING).any():
+        row = int(wrong.argmax())
+        state = ", ".join(f"{x} {table[x].text(row)}" for x in keys if x in table)
+        raise ValueError(
+            f"{table.place(row)}: at {state} the probabilities add up to {of_rows[row]:g}, not 1"
+        )
+    return chances / np.where(totals > 0, totals, 1)[..., None]
 
 
 def _table(rows: pd.DataFrame | Path, names: Names) -> Table:
@@ -108,9 +99,12 @@ def _check_typed(table: Table, problem: Domain) -> None:
         problem.actions(sorted(set(table["action"].texts())))
 
 
-def _are_codes(column: Column, has_names: object) -> bool:
-    numbers = column.floats
-    return not has_names and _are_whole(numbers) and are_sparse(numbers.astype(np.int64))
+def _are_codes(table: Table, kind: str, problem: Domain | None) -> bool:
+    """Whether a column has integers that cannot index an array, and no names to go by."""
+    numbers = table[kind].floats
+    if getattr(problem, f"{kind}_names", None) or not _are_whole(np.abs(numbers)):
+        return False
+    return kind == "action" if numbers.min() < 0 else are_sparse(numbers.astype(np.int64))
 
 
 def _are_whole(numbers: Floats) -> bool:
@@ -120,8 +114,8 @@ def _are_whole(numbers: Floats) -> bool:
 def _coded(table: Table, kind: str, problem: Domain | None) -> tuple[Ints, Names | None]:
     """The states or the actions: names where the problem has names, and otherwise numbers."""
     column, has_names = table[kind], getattr(problem, f"{kind}_names", None)
-    if _are_codes(column, has_names):
-        codes, positions = np.unique(column.indices(), return_inverse=True)
+    if _are_codes(table, kind, problem):
+        codes, positions = np.unique(column.indices(signed=True), return_inverse=True)
         return positions, tuple(map(str, codes))
     if not has_names and (problem or _are_whole(column.floats)):
         return column.indices(), None

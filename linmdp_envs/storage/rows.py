@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from linmdp_envs import checks
 from linmdp_envs.arrays import Bools, Floats, Ints, States
-from linmdp_envs.domain import Levels, Names, numbers_of, recoded
+from linmdp_envs.domain import Domain, Levels, Names, numbers_of, recoded
 from linmdp_envs.storage import episodes
 from linmdp_envs.transitions import (
     Outcome,
@@ -58,6 +59,11 @@ class Labels:
     @property
     def labels(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(Labels)}
+
+    @property
+    def domain(self) -> Domain:
+        names = self.state_names, self.action_names, self.state_columns
+        return Domain(None, None, self.n_actions, *names, state_levels=self.state_levels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,61 +182,45 @@ def _column(name: str, values: Any, length: int) -> NDArray[Any]:
 
 def joined(parts: Sequence[Rows]) -> Rows:
     """The parts in a row, with the columns that all of them have, and matched by their names."""
-    states = _all_names([part.state_names for part in parts])
-    actions = _all_names([part.action_names for part in parts])
-    headings = next(filter(None, (part.state_columns for part in parts)), None)
-    levels = _all_levels(parts, headings or ())
-    columns = Labels(state_columns=headings, state_levels=levels)
+    domains = [part.domain for part in parts]
+    whole = reduce(Domain.joined, domains)
+    for heading in whole.categories:
+        if not all(heading in x.categories for x in domains):
+            raise ValueError(f"the column {heading!r} has categories in only some of the logs")
+    states = whole.state_names if all(x.state_names for x in parts) else None
+    actions = whole.action_names if all(x.action_names for x in parts) else None
     if any(part.observation is None for part in parts):
         parts = [replace(x, tuples=x.seen, observation=None, next_observation=None) for x in parts]
-    tuples = Transitions.concatenate([_renamed(x, states, actions, columns) for x in parts])
+    tuples = Transitions.concatenate([_renamed(x, whole) for x in parts])
     shared = set.intersection(*(set(part.columns) for part in parts)) - set(_OF_TUPLES)
     extras: Any = {name: np.concatenate([getattr(x, name) for x in parts]) for name in shared}
     if "episode" in shared:
         firsts = [episodes.changes(part.columns["episode"]) for part in parts]
         extras["episode"] = episodes.numbered(np.concatenate(firsts))
-    sizes, reach = [part.n_actions or 0 for part in parts], int(tuples.action.max(initial=0)) + 1
+    n_actions = max(whole.n_actions or 0, int(tuples.action.max(initial=0)) + 1)
     renumbered = (states, actions) != (parts[0].state_names, parts[0].action_names)
     return Rows(
         tuples,
         state_names=states,
         action_names=actions,
         numbering_is_arbitrary=parts[0].numbering_is_arbitrary or renumbered,
-        state_columns=headings,
-        state_levels=levels,
-        n_actions=max(*sizes, reach, len(actions or ())) if any(sizes) else None,
+        state_columns=whole.state_columns,
+        state_levels=whole.state_levels,
+        n_actions=n_actions if any(part.n_actions for part in parts) else None,
         stationary=parts[0].stationary,
         one_flag=all(part.one_flag for part in parts),
         **extras,
     )
 
 
-def _all_names(lists: Sequence[Names | None]) -> Names | None:
-    """The first log's names keep their numbers, and new ones follow."""
-    if None in lists:
-        return None
-    return tuple(dict.fromkeys(name for names in lists for name in names or ()))
-
-
-def _all_levels(parts: Sequence[Rows], headings: Names) -> Levels | None:
-    each = [dict(zip(x.state_columns or (), x.state_levels or (), strict=False)) for x in parts]
-    lists = [[levels.get(heading) or None for levels in each] for heading in headings]
-    for heading, names in zip(headings, lists, strict=True):
-        if any(names) and not all(names):
-            raise ValueError(f"the column {heading!r} has categories in only some of the logs")
-    return tuple(_all_names(names) or () for names in lists) if any(each) else None
-
-
-def _renamed(
-    rows: Rows, states: Names | None, actions: Names | None, columns: Labels
-) -> Transitions:
+def _renamed(rows: Rows, whole: Domain) -> Transitions:
     data = replace(rows.tuples)
-    if columns.state_columns and rows.state_columns:
-        data.state = recoded(data.state, rows, columns)
-        data.next_state = recoded(data.next_state, rows, columns)
-    if states and rows.state_names:
-        numbers = numbers_of("state", rows.state_names, states)
+    if rows.state_columns:
+        data.state = recoded(data.state, rows.domain, whole)
+        data.next_state = recoded(data.next_state, rows.domain, whole)
+    if rows.state_names:
+        numbers = numbers_of("state", rows.state_names, whole.state_names)
         data.state, data.next_state = numbers[data.state], numbers[data.next_state]
-    if actions and rows.action_names:
-        data.action = numbers_of("action", rows.action_names, actions)[data.action]
+    if rows.action_names:
+        data.action = numbers_of("action", rows.action_names, whole.action_names)[data.action]
     return data

@@ -2,12 +2,14 @@
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium import spaces
 
 import linmdp_agents as la
 import linmdp_envs as le
 from linmdp_envs.data.bundled import regenerated
+from linmdp_envs.policies import as_policy
 
 CONTINUES, ENDED, TIMED_OUT = le.Outcome.CONTINUES, le.Outcome.ENDED, le.Outcome.TIMED_OUT
 
@@ -129,6 +131,18 @@ def test_bundled_recordings_match_their_recipes(name, mean):
     assert len(stored.for_agent(gym.make(stored.origin.id))) == len(fresh)
     for column in ("state", "action", "reward", "next_state", "outcome", "propensity"):
         np.testing.assert_allclose(getattr(stored, column), getattr(fresh, column), atol=1e-3)
+
+
+def test_a_table_of_rows_is_recorded_in_the_environments_own_actions():
+    lake, rows = gym.make("FrozenLake-v1", max_episode_steps=3), pd.DataFrame({"state": range(16)})
+    assert set(le.generate_dataset(lake, as_policy(rows.assign(action=2)), 2).action) == {2}
+    from_one = gym.wrappers.TransformAction(lake, lambda a: a - 1, gym.spaces.Discrete(4, start=1))
+    log = le.generate_dataset(from_one, rows.assign(action=2), 2)
+    assert set(log.to_frame()["action"]) == {"2"}
+    with pytest.raises(ValueError, match="which numbers"):
+        le.generate_dataset(
+            lake, as_policy(rows.assign(action=["left", "down", "right", "up"] * 4))
+        )
 
 
 def test_a_log_of_a_table_serves_on_the_environment_itself():

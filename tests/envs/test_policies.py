@@ -6,7 +6,7 @@ import pytest
 
 import linmdp_envs as le
 from linmdp_envs.domain import Domain
-from linmdp_envs.policies import as_policy, tabulate
+from linmdp_envs.policies import as_policy, from_rows, tabulate
 
 
 def test_greedy_gives_nothing_to_an_action_of_minus_infinity():
@@ -46,6 +46,38 @@ def test_members_with_other_names_share_one_numbering(tmp_path):
     le.Mixture([fitted(), other]).save(tmp_path / "mixture.npz")
     frame = le.load_mixture(tmp_path / "mixture.npz").to_frame()
     assert frame.query("state == 'a'")["action"].tolist() == ["x", "y", "z", "z"]
+
+
+def test_a_saved_mixture_keeps_each_members_step_entry_and_q(tmp_path):
+    q = np.array([[[0.0, 3, 2], [0, 1, 2]]])
+    policy = le.TabularPolicy(le.greedy(q), Domain(1, step_at=0), q_table=q)
+    (mixture := le.Mixture([policy, le.UniformPolicy(3)], [0.9, 0.1])).save(tmp_path / "m.npz")
+    loaded = le.load_mixture(tmp_path / "m.npz")
+    for x in (mixture, loaded, le.Mixture([loaded])):
+        assert x.predict([0, 1], deterministic=True)[0].tolist() == 2  # One pair (h, s).
+        assert x.predict([0, 0], deterministic=True, action_masks=[1, 0, 1])[0] == 2
+
+
+def test_a_mixture_knows_the_columns_and_categories_of_every_member():
+    def member(rule, **columns):
+        shape, levels = (len(columns),), tuple(columns.values())
+        domain = Domain(1, None, 2, None, None, tuple(columns), shape, "log", state_levels=levels)
+        return as_policy(rule, domain)
+
+    first = member(lambda row: 0, plan=("free", "paid"))
+    second = member(lambda row: row["plan"] == "gold", age=(), plan=("free", "gold"))
+    rows = pd.DataFrame({"age": 30, "plan": ["gold", "free", "paid"]})
+    # This is how a file holds the members: each in the columns of the whole.
+    found = [
+        x.probabilities(0, rows)[:, 1].tolist() for _, x in le.Mixture([first, second]).members()
+    ]
+    assert found == [[0.5, 0, 0], [1, 0, 0.5]]
+
+
+def test_a_table_with_negative_actions_gives_those_actions(tmp_path):
+    domain = Domain(1, action_names=("-1", "0", "1"), first_action=-1)
+    le.TabularPolicy(np.eye(3)[None], domain).save(tmp_path / "policy.csv.gz")
+    assert from_rows(tmp_path / "policy.csv.gz").predict([0, 1, 2])[0].tolist() == [-1, 0, 1]
 
 
 def test_a_table_of_rows_is_read_as_it_was_written():

@@ -81,8 +81,7 @@ def read(
     except (EOFError, zlib.error) as error:
         raise ValueError(f"it is cut short or corrupt ({error})") from error
     except (pd.errors.ParserError, csv.Error) as error:
-        cause = str(error).split("C error: ")[-1].strip()
-        raise ValueError(f"{cause}. {_ONE_VALUE_EACH}") from error
+        raise ValueError(f"{str(error).strip()}. {_ONE_VALUE_EACH}") from error
 
 
 def _is_gzipped(path: Path) -> bool:

@@ -256,7 +256,7 @@ def _vector_states(
         if len(here) != len(there):
             raise ValueError(f"state has {len(here)} columns, but next_state has {len(there)}")
     levels = tuple(_levels([x, *there[at : at + 1]]) for at, x in enumerate(here))
-    listed = dict(zip(saved.state_columns or (), saved.state_levels or (), strict=False))
+    listed = saved.domain.categories
     listed |= {f"state_{index}": x for index, x in enumerate(saved.state_levels or ())}
     levels = tuple(listed.get(x.heading) or found for x, found in zip(here, levels, strict=True))
     for column, names in zip(here, levels, strict=True):
