@@ -32,12 +32,12 @@ class FeatureObservation(gym.Wrapper[Vector, Any, Any, Any], gym.utils.RecordCon
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
         gym.Wrapper.__init__(self, env)
-        features = getattr(env.unwrapped, "feature_map", None)
-        if not isinstance(features, Features):
+        if (core := modelled(env)) is None:
             raise ValueError(
                 f"FeatureObservation needs a linmdp environment, got {env.unwrapped}; "
                 "from_gymnasium converts one that has a transition table"
             )
+        features = core.feature_map
         self._features, self._h = features, 0
         bound, size = features.flat_bound, features.flat_dim + features.horizon + 1
         self.observation_space = gym.spaces.Box(-bound, bound, (size,), np.float32)

@@ -28,6 +28,8 @@ _TEXT_OVERHEAD = 12
 _ONE_VALUE_EACH = "Each row needs one value per heading: is there a decimal comma or a stray quote?"
 #: A spreadsheet runs text that starts like this as a formula, unless an apostrophe comes first.
 _FORMULA = r"[' ]*[=+\-@\t\r]"
+#: A negative number is no formula, and an apostrophe would turn it into text.
+_UNSAFE = re.compile(rf"(?!-(\d+|\d*[.,]\d+)([eE][-+]?\d+)?\Z){_FORMULA}")
 #: Before 3.1, pandas rounds the last digit inexactly unless it is asked not to.
 _EXACT_FLOATS: dict[str, Any] = (
     {"float_precision": "round_trip"} if NumpyVersion(pd.__version__) < "3.1.0" else {}
@@ -38,12 +40,12 @@ def defused(frame: pd.DataFrame) -> pd.DataFrame:
     """With an apostrophe before each cell and heading that a spreadsheet would run."""
 
     def safe(cell: Any) -> Any:
-        is_formula = isinstance(cell, str) and re.match(_FORMULA, cell)
-        return f"'{cell}" if is_formula and not re.fullmatch(r"-\d+", cell) else cell
+        return f"'{cell}" if isinstance(cell, str) and _UNSAFE.match(cell) else cell
 
     frame = frame.copy()
     for name in frame.select_dtypes(exclude=["number", "bool"]):
-        frame[name] = frame[name].map(safe, na_action="ignore")
+        if any(safe(cell) is not cell for cell in frame[name].unique().tolist()):
+            frame[name] = frame[name].map(safe, na_action="ignore")
     return frame.rename(columns=safe)
 
 
