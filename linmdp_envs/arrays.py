@@ -1,6 +1,6 @@
 """Array types, and the means by which models keep their arrays safe from their users."""
 
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Bools: TypeAlias = NDArray[np.bool_]
+Codes: TypeAlias = NDArray[np.int32]
 #: What agents see of n states: their indices (n,), or else their observations (n, ...).
 States: TypeAlias = NDArray[Any]
 
@@ -31,6 +32,23 @@ def at_step(by_step: _Array, h: int) -> _Array:
     """Step h of an array from `stored_once`."""
     step: _Array = by_step[h % len(by_step)]
     return step
+
+
+class Choices(NamedTuple):
+    """Tables of probabilities (H, S, A), one after another, as the kernels read them.
+
+    Where a policy is sure of its action, `codes` (M * H, S) holds that action. Elsewhere it holds
+    a negative index into `mixed` (n, A), whose row has the chances. A greedy policy is then small.
+    """
+
+    codes: Codes
+    mixed: Floats
+
+    @classmethod
+    def of(cls, tables: Floats) -> Self:
+        """From a frozen (H, S, A) or (M, H, S, A) array."""
+        mixed = tables.reshape(-1, tables.shape[-1])
+        return cls(np.arange(-len(mixed), 0, dtype=np.int32).reshape(-1, tables.shape[-2]), mixed)
 
 
 class Immutable:

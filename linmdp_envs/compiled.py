@@ -1,16 +1,22 @@
 """The one place that imports numba, which is slow to load: import this only when needed."""
 
+import inspect
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
-_OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+_OPTIONS = {
+    # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
+    "fastmath": {"reassoc", "contract", "nsz"},
+    "error_model": "numpy",
+}
 
 
 def compiled(function: _Function, **options: str) -> _Function:
@@ -27,7 +33,7 @@ def compiled(function: _Function, **options: str) -> _Function:
         with suppress(Exception):
             return compile_with_cache(signature)
         with suppress(OSError):
-            for file in Path(kernel.stats.cache_path).glob(f"*.{function.__name__}-*"):
+            for file in Path(kernel.stats.cache_path).glob(f"*.{function.__qualname__}-*"):
                 file.unlink()
         if signature not in kernel.signatures:  # It is there if only the saving failed.
             uncached.compile(signature)
@@ -36,6 +42,20 @@ def compiled(function: _Function, **options: str) -> _Function:
 
     kernel.compile = compile_anyway
     return cast(_Function, kernel)
+
+
+def calling(*modules: ModuleType) -> Callable[[_Function], _Function]:
+    """`compiled`, for a kernel that calls those of other `modules`.
+
+    Numba renews its cache only when a kernel's own file changes, so theirs go into its name.
+    """
+
+    def decorate(function: _Function) -> _Function:
+        sources = "".join(map(inspect.getsource, modules))
+        function.__qualname__ += f"_{zlib.crc32(sources.encode()):x}"
+        return compiled(function)
+
+    return decorate
 
 
 def inlined(function: _Function) -> _Function:

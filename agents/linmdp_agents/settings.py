@@ -67,15 +67,21 @@ class RefittingAgent(LinearAgent):
 
     def rounds(self, loop: Loop, episodes: int | None = None) -> Iterator[int]:
         """The episodes to play between refits, which add up to `episodes` or to what remains."""
-        growth = self.growth
-        if growth is None:
-            reads_sums = loop.features.n_states and getattr(self, "gamma", None) is None
-            growth = 0 if reads_sums else _KERNEL_GROWTH if loop.features.from_data else _GROWTH
-        start = loop.played
+        growth, start = self._growth(loop), loop.played
         stop = start + (loop.remaining if episodes is None else min(episodes, loop.remaining))
         fewest = _FEWEST_STEPS if loop.counts_steps and self.growth is None and growth else 1
         while (played := loop.played) < stop:
-            yield min(max(int(growth * (played - start)), fewest), stop - played)
+            yield min(max(int(growth * (played - start)), fewest), stop - played) if growth else 1
+
+    def refits_every_episode(self, loop: Loop) -> bool:
+        """Whether every round is a single episode."""
+        return not (self._growth(loop) or getattr(self, "deployments", None))
+
+    def _growth(self, loop: Loop) -> float:
+        if self.growth is not None:
+            return self.growth
+        reads_sums = loop.features.n_states and getattr(self, "gamma", None) is None
+        return 0 if reads_sums else _KERNEL_GROWTH if loop.features.from_data else _GROWTH
 
 
 @dataclass(kw_only=True)

@@ -13,7 +13,7 @@ from numpy.random import RandomState
 from numpy.typing import ArrayLike
 
 from linmdp_envs import checks
-from linmdp_envs.arrays import Floats, Ints, States
+from linmdp_envs.arrays import Choices, Floats, Ints, States
 from linmdp_envs.data.dataset import Dataset, mixed, stream
 from linmdp_envs.data.origin import Origin, Provenance
 from linmdp_envs.data.recording import Rule, is_rule, recorded
@@ -367,7 +367,8 @@ def _episodes(
     for index, count in zip(*np.unique(chosen, return_counts=True), strict=True):
         table = tabulate(players[index], mdp.shape)
         uniforms = [random.random_sample((count, x)) for x in (1 + mdp.horizon, mdp.horizon)]
-        parts.append(played := mdp.simulator.episodes(table, uniforms[0], uniforms[1]))
+        played = mdp.simulator.episodes(Choices.of(table), np.zeros(count, np.int64), *uniforms)
+        parts.append(played)
         chances.append(table[played.step, played.state, played.action])
     order = np.argsort(np.repeat(np.argsort(chosen, kind="stable"), mdp.horizon), kind="stable")
     return Transitions.concatenate(parts)[order], np.concatenate(chances)[order]

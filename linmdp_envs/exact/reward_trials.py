@@ -176,29 +176,41 @@ def _paid_steps(reward: Floats) -> slice:
 
 
 @compiled
-def _expected(law: _Law, h: int, values: Floats) -> Floats:
-    left, right = law[0][h % len(law[0])], law[1][h % len(law[1])]
-    targets, chances = law[2][h % len(law[2])], law[3][h % len(law[3])]
-    expected = left @ (right @ values) if len(right) else np.zeros(len(left))
-    for j in range(targets.shape[1]):
-        for pair in range(len(expected)):
-            expected[pair] += chances[pair, j] * values[targets[pair, j]]
-    return expected
-
-
-@compiled
 def _losses(law: _Law, rewards: Floats, barred: Floats, policy: Floats) -> Floats:
-    """(S,): V* less the policy's value, from each start. The tables are (steps, S * A)."""
-    n_states = law[1].shape[2]
-    best, own, n_actions = np.zeros(n_states), np.zeros(n_states), rewards.shape[1] // n_states
+    """(S,): V* less the policy's value, from each start. The tables are (steps, S * A).
+
+    Plain loops, since numba takes a second to compile a matrix product.
+    """
+    left, right, targets, chances = law
+    rank, n_states = right.shape[1:]
+    n_actions = rewards.shape[1] // n_states
+    best, own, losses = np.empty(n_states), np.empty(n_states), np.empty(n_states)
+    best_by_class, own_by_class = np.empty(rank), np.empty(rank)
+    best_q, own_q = np.empty(rewards.shape[1]), np.empty(rewards.shape[1])
+    for s in range(n_states):
+        best[s] = own[s] = 0.0
     for h in range(len(rewards) - 1, -1, -1):
-        best_ahead, own_ahead = _expected(law, h, best), _expected(law, h, own)
-        for state in range(n_states):
+        h_left, h_right = h % len(left), h % len(right)
+        h_targets, h_chances = h % len(targets), h % len(chances)
+        for k in range(rank):
+            of_best = of_own = 0.0
+            for s in range(n_states):
+                of_best += right[h_right, k, s] * best[s]
+                of_own += right[h_right, k, s] * own[s]
+            best_by_class[k], own_by_class[k] = of_best, of_own
+        for pair in range(len(best_q)):
+            of_best = of_own = rewards[h, pair]
+            for k in range(rank):
+                of_best += left[h_left, pair, k] * best_by_class[k]
+                of_own += left[h_left, pair, k] * own_by_class[k]
+            for j in range(targets.shape[2]):
+                chance, target = chances[h_chances, pair, j], targets[h_targets, pair, j]
+                of_best, of_own = of_best + chance * best[target], of_own + chance * own[target]
+            best_q[pair], own_q[pair] = of_best + barred[h, pair], of_own
+        for s in range(n_states):
             most, mean = -np.inf, 0.0
-            for pair in range(state * n_actions, (state + 1) * n_actions):
-                most = max(most, rewards[h, pair] + barred[h, pair] + best_ahead[pair])
-                mean += policy[h, pair] * (rewards[h, pair] + own_ahead[pair])
-            best[state], own[state] = most, mean
-    for state in range(n_states):
-        best[state] -= own[state]
-    return best
+            for pair in range(s * n_actions, (s + 1) * n_actions):
+                most = best_q[pair] if best_q[pair] > most else most
+                mean += policy[h, pair] * own_q[pair]
+            best[s], own[s], losses[s] = most, mean, most - mean
+    return losses

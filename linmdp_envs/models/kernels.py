@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from linmdp_envs.arrays import Floats, Ints
+from linmdp_envs.arrays import Codes, Floats, Ints
 from linmdp_envs.compiled import compiled, inlined
 from linmdp_envs.transitions import Outcome, Outcomes
 
@@ -119,7 +119,8 @@ def episodes(
     guide: Guide,
     rewards: Floats,
     starts: Floats,
-    policies: Floats,
+    codes: Codes,
+    mixed: Floats,
     played: Ints,
     uniforms: Floats,
     action_uniforms: Floats,
@@ -139,7 +140,9 @@ def episodes(
             for i in range(first, last):
                 row = i * horizon + h
                 s = arrived[row - 1] if h else _first_above(starts, uniforms[i, 0])
-                a = draw(policies[played[i], h, s], action_uniforms[i, h])
+                a = codes[played[i] * horizon + h, s]
+                if a < 0:
+                    a = draw(mixed[a], action_uniforms[i, h])
                 step[row], state[row], action[row], reward[row] = h, s, a, rewards[h_rewards, s, a]
                 outcome[row] = _TIMED_OUT if h == horizon - 1 else _CONTINUES
             rows = slice(first * horizon + h, last * horizon, horizon)
@@ -165,26 +168,31 @@ def value(
     chances: Floats,
     rewards: Floats,
     initial: Floats,
-    state_of: Indices,
-    policy: Floats,
+    codes: Codes,
+    mixed: Floats,
 ) -> float:
-    """All but `right`, `initial` and `policy` have one axis for the pairs, numbered s * A + a."""
-    horizon, n_states, n_pairs, rank = len(policy), len(initial), len(state_of), left.shape[2]
-    chance_of, states = policy.reshape(horizon, n_pairs), np.empty(n_states)
-    pairs, masses = np.empty(n_pairs, np.uint64), np.empty(n_pairs)
+    """`left`, `targets`, `chances` and `rewards` have one axis for the pairs, as s * A + a."""
+    (horizon, n_states), n_actions, rank = codes.shape, mixed.shape[1], left.shape[2]
+    states, masses = np.empty(n_states), np.empty(n_states * n_actions)
+    pairs = np.empty(n_states * n_actions, np.uint64)
     for s in range(n_states):
         states[s] = initial[s]
     total = 0.0
     for h in range(horizon):
         h_left, h_right, h_rewards = h % len(left), h % len(right), h % len(rewards)
-        # List the pairs that are played, with no branch: which they are cannot be predicted.
         count = np.uint64(0)
-        for pair in range(n_pairs):
-            pairs[count] = pair
-            count += np.uint64(chance_of[h, pair] > 0)
+        for s in range(n_states):
+            code = codes[h, s]
+            if code >= 0:
+                pairs[count], masses[count] = s * n_actions + code, states[s]
+                count += np.uint64(1)
+                continue
+            # List the pairs that are played with no branch: which they are cannot be predicted.
+            for a in range(n_actions):
+                pairs[count], masses[count] = s * n_actions + a, states[s] * mixed[code, a]
+                count += np.uint64(mixed[code, a] > 0)
         played = int(np.int64(count))
         for i in range(played):
-            masses[i] = states[state_of[pairs[i]]] * chance_of[h, pairs[i]]
             total += masses[i] * rewards[h_rewards, pairs[i]]
         if h + 1 == horizon:
             break

@@ -6,14 +6,17 @@ left of its number to pick a state of that class. Signed factors have no classes
 rank part is one branch, whose distribution function left . cumsum(right) is bisected.
 """
 
+from typing import Any
+
 import numpy as np
 
-from linmdp_envs.arrays import Floats, Ints, at_step, frozen
+from linmdp_envs.arrays import Choices, Floats, Ints, at_step, frozen
 from linmdp_envs.models import kernels
 from linmdp_envs.models.dynamics import Dynamics
 from linmdp_envs.transitions import Transitions
 
 _SHORTEST_GUIDE = 256
+_COLUMNS = tuple(map(np.dtype, (np.int64, np.int64, np.int64, np.float64, np.int64, np.int8)))
 
 
 class Simulator:
@@ -34,9 +37,9 @@ class Simulator:
         masses = np.concatenate([np.broadcast_to(x, (*pairs, x.shape[-1])) for x in parts], axis=-1)
         branches = frozen(_distribution_functions(masses))
         self._law = (branches, dynamics.targets, dynamics.left, cumulative, guide)
-        state_of = np.arange(dynamics.n_states, dtype=np.uint64).repeat(dynamics.n_actions)
-        by_pair = (*dynamics.by_pair(), rewards.reshape(len(rewards), -1))
-        self._flat_model = (*by_pair, initial, state_of)
+        #: The model's arguments to the kernels `episodes` and `value`.
+        self.to_play = (*self._law, rewards, self._starts)
+        self.to_score = (*dynamics.by_pair(), rewards.reshape(len(rewards), -1), initial)
 
     def starts(self, uniforms: Floats) -> Ints:
         """(n,): start states."""
@@ -52,25 +55,21 @@ class Simulator:
         return kernels.next_states(*self._law, h, states, actions, uniforms), rewards
 
     def episodes(
-        self, policy: Floats, uniforms: Floats, action_uniforms: Floats, played: Ints | None = None
+        self, policies: Choices, played: Ints, uniforms: Floats, action_uniforms: Floats
     ) -> Transitions:
-        """n episodes of an (H, S, A) policy, from (n, 1 + H) and (n, H) uniform numbers.
+        """n episodes of the policies that `played` names, from (n, 1 + H) and (n, H) uniforms."""
+        columns = self.columns(action_uniforms.size)
+        kernels.episodes(*self.to_play, *policies, played, uniforms, action_uniforms, *columns)
+        return Transitions(*columns[:-1], outcome=columns[-1])
 
-        For a mixture, `policy` is (M, H, S, A) and `played` (n,) names each episode's member.
-        """
-        if played is None:
-            policy, played = policy[None], np.zeros(len(uniforms), np.int64)
-        size, empty = action_uniforms.size, np.empty
-        step, state, action = empty(size, np.int64), empty(size, np.int64), empty(size, np.int64)
-        columns = step, state, action, empty(size), empty(size, np.int64)
-        outcome = empty(size, np.int8)
-        model = (*self._law, self._rewards, self._starts)
-        kernels.episodes(*model, policy, played, uniforms, action_uniforms, *columns, outcome)
-        return Transitions(*columns, outcome=outcome)
+    @staticmethod
+    def columns(size: int) -> tuple[Any, ...]:
+        """Room for the steps, states, actions, rewards, next states and outcomes of some rows."""
+        return tuple([np.empty(size, dtype) for dtype in _COLUMNS])
 
-    def value(self, policy: Floats) -> float:
-        """The exact value of an (H, S, A) policy under the model's own reward."""
-        return kernels.value(*self._flat_model, policy)
+    def value(self, policy: Choices) -> float:
+        """The exact value of one policy under the model's own reward."""
+        return kernels.value(*self.to_score, *policy)
 
 
 def _distribution_functions(masses: Floats) -> Floats:

@@ -1,10 +1,12 @@
 import errno
+import runpy
+import types
 
 import numba
 import pytest
 from numba.core import caching, config
 
-from linmdp_envs.compiled import compiled
+from linmdp_envs.compiled import calling, compiled
 
 
 def double(x):
@@ -49,6 +51,21 @@ def test_a_damaged_cache_fails_no_call_and_is_replaced(suffix, damage, tmp_path)
     assert numba.njit(lambda x: helper(x) + 1)(2) == 5 and helper(2) == 4
     first, second = compiled(double), compiled(double)
     assert first(2) == second(2) == 4 and len(second.stats.cache_hits) == 1
+
+
+def test_a_kernel_is_compiled_anew_when_a_module_that_it_calls_changes(tmp_path):
+    (caller := tmp_path / "caller.py").write_text("def outer(): return inner()")
+
+    def result(number):
+        module = types.ModuleType("inner")
+        module.__file__ = str(path := tmp_path / f"inner{number}.py")
+        path.write_text(f"def inner(): return {number}")
+        inner = compiled(runpy.run_path(module.__file__, run_name="builtins")["inner"])
+        exec(compile(caller.read_text(), caller, "exec"), names := {"inner": inner} | here)
+        return calling(module)(names["outer"])()
+
+    here = {"__name__": __name__}
+    assert [result(1), result(2)] == [1, 2]
 
 
 def test_code_with_nowhere_to_be_cached_runs():

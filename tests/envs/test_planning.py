@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import linmdp_envs as le
+from linmdp_envs.arrays import Choices
 from reference import CASE_NAMES, EXPECTED, case, random_mdp, random_policy, uniform_policy
 
 
@@ -13,7 +14,10 @@ def test_values_of_the_reference_models(name):
     solution = le.solve(mdp)
     assert solution.value == pytest.approx(expected["optimal_value"], abs=1e-9)
     assert le.evaluate(mdp, solution.policy) == pytest.approx(expected["optimal_value"], abs=1e-9)
-    for value in (le.evaluate(mdp, uniform_policy(mdp)), mdp.simulator.value(uniform_policy(mdp))):
+    for value in (
+        le.evaluate(mdp, uniform_policy(mdp)),
+        mdp.simulator.value(Choices.of(uniform_policy(mdp))),
+    ):
         assert value == pytest.approx(expected["uniform_value"], abs=1e-9)
 
 

@@ -17,7 +17,6 @@ from linmdp_agents.least_squares import (
     Points,
     StepFunction,
     WeightedPoints,
-    kernels,
     linear_fit,
 )
 from linmdp_agents.least_squares.backups import Backup, maximum
@@ -32,7 +31,6 @@ from linmdp_agents.least_squares.functions import (
     at_tuples,
     tabulated_if_finite,
 )
-from linmdp_agents.least_squares.fused import for_kernel
 from linmdp_agents.least_squares.points import all_points, points_of
 from linmdp_agents.loop.logs import reward_free_tuples
 from linmdp_envs import Dataset, Features, TableFeatures, Transitions, checks
@@ -269,8 +267,8 @@ class EmpiricalModel:
     def _extremes(self, reward: StepFunction, steps: int) -> Floats:
         """(2, steps): a reward's least and most, at all states for a table or at those seen."""
         if isinstance(reward, Table):
-            table = as_table(reward, self.features, steps)
-            return kernels.extremes(for_kernel(table).reshape(steps, -1))
+            rows = as_table(reward, self.features, steps).reshape(steps, -1)
+            return np.array([rows.min(axis=1), rows.max(axis=1)])
         paid = (reward(x) if len(x := self.seen(h)) else np.zeros(1) for h in range(steps))
         return np.transpose([(rewards.min(), rewards.max()) for rewards in paid])
 

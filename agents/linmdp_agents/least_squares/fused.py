@@ -1,6 +1,8 @@
 """The ridge sweep as one compiled kernel, for models small enough to sweep every state."""
 
+import math
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,17 +24,33 @@ from linmdp_agents.least_squares.points import Points, WeightedPoints, all_point
 from linmdp_agents.least_squares.policies import FittedPolicy, TabulatedPolicy
 from linmdp_agents.least_squares.regression import Target
 from linmdp_agents.least_squares.sweep import LinearFit
-from linmdp_envs import Features, Transitions, checks
-from linmdp_envs.arrays import Floats, at_step, frozen
+from linmdp_envs import Features, Outcome, Transitions, checks
+from linmdp_envs.arrays import Choices, Codes, Floats, at_step, frozen
 from linmdp_envs.available import among
 from linmdp_envs.policies import tabulate
+from linmdp_envs.transitions import Outcomes
 
 #: Rank-one updates per step before all is recomputed from the exact counts, lest rounding build up.
 _UPDATES_BEFORE_REFRESH = 1000
 #: A batch of more tuples per step than this is cheaper to absorb by recomputing.
 _LARGE_BATCH = 16
+#: Compiled code comes back after about this many multiplications, so that it can be interrupted.
+_WORK_AT_ONCE = 2**26
 _NOTHING = np.zeros(0)
 _LOGGED = np.zeros((0, 0, 0))
+
+
+class Loan(NamedTuple):
+    """A fit's arrays, for compiled code that sweeps it and adds an episode to it, many times."""
+
+    episodes: int
+    #: The arguments of `kernels.sweep`: before the noise, each episode's noise, and after it.
+    to_sweep: tuple[Any, ...]
+    noise: Floats | None
+    swept: tuple[Floats, Codes, Floats]
+    #: The arguments of `kernels.add` before the tuples, and an episode's outcomes and weights.
+    to_add: tuple[Any, ...]
+    added: tuple[Outcomes, Floats]
 
 
 class FusedFit(LinearFit):
@@ -50,7 +68,9 @@ class FusedFit(LinearFit):
         self._points = [all_points(features, h) for h in range(horizon + 1)]
         # Pairs are numbered a * S + s throughout, as the kernels want them.
         self._phi = table.transpose(0, 2, 1, 3).copy().reshape(len(table), -1, dim)
-        self._phi_by_coordinate = _aligned(self._phi.transpose(0, 2, 1))
+        coordinates = dim + -dim % kernels.BLOCK
+        self._phi_by_coordinate = _aligned_zeros(len(table), coordinates, n_states * n_actions)
+        self._phi_by_coordinate[:, :dim] = self._phi.transpose(0, 2, 1)
         self._counts = np.zeros((steps, n_states * n_actions))
         # Column s' sums the features that led to s'; the last two sum phi * r and phi.
         self._sums = np.zeros((steps, dim, n_states + 2))
@@ -80,7 +100,7 @@ class FusedFit(LinearFit):
         return self._points[h + 1]
 
     def push(self, h: int, mean_feature: Floats) -> WeightedPoints:
-        arrived = self._solve(h, mean_feature.copy()) @ at_step(self._sums, h)[:, :-2]
+        arrived = self._solve(h, mean_feature) @ at_step(self._sums, h)[:, :-2]
         return WeightedPoints(self._points[h + 1], arrived)
 
     def _weights(self, target: Target) -> Floats:
@@ -91,8 +111,23 @@ class FusedFit(LinearFit):
 
     def _solve(self, h: int, vector: Floats) -> Floats:
         self._refresh()
-        kernels.solve(at_step(self._whiteners, h), vector)
-        return vector
+        whitener = at_step(self._whiteners, h)
+        return (whitener @ vector) @ whitener
+
+    def lend(self, most: int, bounds: Bounds, bonus: float, noise: Noise | None) -> Loan:
+        """For up to `most` episodes, which must then all be added."""
+        self.require_rewards()
+        horizon = self._shape[0]
+        to_sweep = self._to_sweep(bounds, bonus, None, maximum, None)
+        work = horizon * self._phi[0].size * (noise.samples if noise else 1)
+        times = min(most, math.ceil(self._updates_left / horizon), math.ceil(_WORK_AT_ONCE / work))
+        self._updates_left, self._grams = self._updates_left - times * horizon, {}
+        # Pooled steps know no clock, as in `Fit.add`.
+        outcome = np.full(horizon, Outcome.CONTINUES)
+        outcome[-1] = Outcome.CONTINUES if self.stationary else Outcome.TIMED_OUT
+        draws = self._draws(noise, times, horizon) if noise else None
+        swept = self._swept(horizon)
+        return Loan(times, to_sweep, draws, swept, self._to_add(True), (outcome, _NOTHING))
 
     def _add(self, tuples: Transitions, offline: bool, weights: Floats | None) -> None:
         size, horizon = len(tuples.step), self.features.horizon
@@ -100,23 +135,21 @@ class FusedFit(LinearFit):
         self._grams = {}
         if not tuples.step.flags.writeable:  # A dataset's columns would be compiled for anew.
             tuples = tuples[np.arange(size)]
-        kernels.add(
-            self._phi,
-            self._phi_by_coordinate,
-            self._counts,
-            self._sums,
-            self._whiteners,
-            self._leverage,
-            self._updates_left > 0,
-            horizon,
+        kernels.add(  # type: ignore[call-arg]
+            *self._to_add(update_factors=self._updates_left > 0),
             tuples.step,
             tuples.state,
             tuples.action,
             _NOTHING if tuples.reward is None else tuples.reward,
             tuples.next_state,
-            tuples.terminated,
+            tuples.outcome if tuples.has_next is None else Outcome.ENDED * tuples.terminated,
             _NOTHING if weights is None else weights,
         )
+
+    def _to_add(self, update_factors: bool) -> tuple[Any, ...]:
+        """The arguments of `kernels.add` that come before the tuples."""
+        sums = self._counts, self._sums, self._whiteners, self._leverage
+        return self._phi, self._phi_by_coordinate, *sums, update_factors, self._shape[0]
 
     def _sweep(
         self,
@@ -130,46 +163,58 @@ class FusedFit(LinearFit):
         is_compiled = backup is maximum or type(backup) in (Follow, Softmax)
         if not is_compiled or not (adjust is None or type(adjust) in (Bonuses, Noise, Tightened)):
             return super()._sweep(bounds, bonus, reward, backup, adjust, rough)
+        steps = len(bounds.low) - 1
+        to_sweep = self._to_sweep(bounds, bonus, reward, backup, adjust)
+        noise = self._draws(adjust, 1, steps)[0] if type(adjust) is Noise else None
+        q, codes, mixed = self._swept(steps)
+        unused = kernels.sweep(*to_sweep, noise, q, codes, mixed)  # type: ignore[call-arg]
+        if steps < len(q):
+            q[steps:] = 0.0
+        choices = Choices(codes, frozen(mixed[unused:]))
+        return TabulatedPolicy(self.features, bounds, backup, q, choices)
+
+    def _to_sweep(
+        self,
+        bounds: Bounds,
+        bonus: float,
+        reward: StepFunction | None,
+        backup: Backup,
+        adjust: Adjustment | None,
+    ) -> tuple[Any, ...]:
+        """The arguments of `kernels.sweep` that come before the noise."""
         self._refresh(with_leverage=bonus != 0 or type(adjust) is Bonuses)
         features, shifts = self.features, bounds.centres(self.survey.spans_constant, reward is None)
-        steps, rewards = len(shifts), _LOGGED
-        if reward is not None:
-            rewards = for_kernel(as_table(reward, features, steps))
-        noise = limit = followed = temperature = None
-        if type(adjust) is Noise:
-            shape = (steps, adjust.samples, features.dim)
-            noise = adjust.scale * adjust.rng.standard_normal(shape)[::-1]
-        elif type(adjust) is Tightened:
-            limit = _limit(adjust, bounds)
+        followed = None
         if type(backup) is Follow:
             table = among(tabulate(backup.policy, self._shape), features.allowed)
             followed = frozen(np.ascontiguousarray(table))
-        elif type(backup) is Softmax:
-            temperature = float(backup.temperature)
         allowed = None if features.available is None else features.allowed
-        q, table = np.empty((features.horizon, self._counts.shape[1])), np.zeros(self._shape)
-        kernels.sweep(
+        return (
             self._phi_by_coordinate,
             self._sums,
             self._whiteners,
             self._leverage,
-            rewards,
+            _LOGGED if reward is None else _for_kernel(as_table(reward, features, len(shifts))),
             bounds.low,
             bounds.high,
             shifts,
             adjust.by_step if type(adjust) is Bonuses else _at_every_step(float(bonus)),
-            noise,
-            limit,
+            _limit(adjust, bounds) if type(adjust) is Tightened else None,
             None if allowed is None else np.array(allowed.swapaxes(1, 2), order="C"),
             followed,
-            temperature,
-            q,
-            table,
+            float(backup.temperature) if type(backup) is Softmax else None,
         )
-        if steps < features.horizon:
-            q[steps:], table[steps:] = 0.0, 1 / features.n_actions
-            table = among(table, allowed)
-        return TabulatedPolicy(features, bounds, backup, q, table)
+
+    def _draws(self, noise: Noise, sweeps: int, steps: int) -> Floats:
+        """(sweeps, steps, M, d), drawn from the last step to the first, as by any other fit."""
+        shape = (sweeps, steps, noise.samples, self.features.dim)
+        return noise.scale * noise.rng.standard_normal(shape)[:, ::-1]
+
+    def _swept(self, steps: int) -> tuple[Floats, Codes, Floats]:
+        """The arrays that `kernels.sweep` fills."""
+        horizon, n_states, n_actions = self._shape
+        q, codes = np.empty((horizon, n_actions * n_states)), np.empty((steps, n_states), np.int32)
+        return q, codes, np.empty((steps * n_states, n_actions))
 
     def _refresh(self, with_leverage: bool = False) -> None:
         if with_leverage and not len(self._leverage):
@@ -183,7 +228,7 @@ class FusedFit(LinearFit):
         self._updates_left = _UPDATES_BEFORE_REFRESH * self.features.horizon
 
 
-def for_kernel(table: Floats) -> Floats:
+def _for_kernel(table: Floats) -> Floats:
     """Contiguous and writeable, since any other kind of array would be compiled for anew."""
     return table if table.flags.carray else table.copy()
 
@@ -193,12 +238,10 @@ def _at_every_step(bonus: float) -> Floats:
     return np.array([bonus])
 
 
-def _aligned(array: Floats) -> Floats:
-    """A contiguous copy that begins a cache line, which vector code reads a quarter faster."""
-    space = np.empty(array.size + 8)
-    aligned = space[-space.ctypes.data % 64 // 8 :][: array.size].reshape(array.shape)
-    aligned[:] = array
-    return aligned
+def _aligned_zeros(*shape: int) -> Floats:
+    """An array that begins a cache line, which vector code reads a quarter faster."""
+    space = np.zeros(math.prod(shape) + 8)
+    return space[-space.ctypes.data % 64 // 8 :][: len(space) - 8].reshape(shape)
 
 
 def _limit(adjust: Tightened, bounds: Bounds) -> tuple[Floats, float] | None:

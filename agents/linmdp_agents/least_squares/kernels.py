@@ -1,6 +1,7 @@
 """The compiled loops behind `FusedFit`, which documents the arrays.
 
-A state-action pair has the index a * S + s, so that loops over states vectorise.
+A state-action pair has the index a * S + s, so that loops over states vectorise. Features by
+coordinate, and their weights, are filled up with zeros to a multiple of `BLOCK` coordinates.
 `whiteners[h]` is the lower triangular W with W' W = L_h^-1. An array with a single step serves
 every step.
 """
@@ -9,19 +10,23 @@ import math
 
 import numpy as np
 
-from linmdp_envs.arrays import Bools, Floats, Ints
+from linmdp_envs.arrays import Bools, Codes, Floats, Ints
 from linmdp_envs.compiled import compiled, inlined
 from linmdp_envs.policies import TIE_TOLERANCE
+from linmdp_envs.transitions import Outcome, Outcomes
 
+#: Loops take this many coordinates or actions at a time, so that sums stay in registers.
+BLOCK = 5
+_ENDED = Outcome.ENDED
 #: If a tuple multiplies det L by more than this, recompute the leverages: a rank-one downdate would
 #: lose too many digits to cancellation.
 _STEEP_GROWTH = 1e4
 
 
 @inlined
-def solve(whitener: Floats, vector: Floats) -> None:
+def _solve(whitener: Floats, vector: Floats) -> None:
     """vector <- W' W vector, which is L^-1 vector."""
-    for i in range(len(vector) - 1, -1, -1):
+    for i in range(len(whitener) - 1, -1, -1):
         total = 0.0
         for j in range(i + 1):
             total += whitener[i, j] * vector[j]
@@ -32,7 +37,7 @@ def solve(whitener: Floats, vector: Floats) -> None:
 @inlined
 def _colour(whitener: Floats, vector: Floats) -> None:
     """vector <- W' vector"""
-    for i in range(len(vector)):
+    for i in range(len(whitener)):
         share = vector[i]
         for j in range(i):
             vector[j] += share * whitener[i, j]
@@ -62,19 +67,25 @@ def _update(whitener: Floats, phi: Floats, weight: float, lost: Floats) -> float
 
 
 @inlined
-def _add_combination(out: Floats, weights: Floats, rows: Floats) -> None:
-    """out += weights @ rows, five rows at a time, which cuts the traffic to memory."""
-    last = len(weights) - 1
-    for j in range(0, len(weights), 5):
-        k, m, n, p = min(j + 1, last), min(j + 2, last), min(j + 3, last), min(j + 4, last)
-        # Indices past the end repeat the last row, with weight 0.
-        a, b, c = weights[j], weights[k] * (k > j), weights[m] * (m > k)
-        d, e = weights[n] * (n > m), weights[p] * (p > n)
-        if abs(a) + abs(b) + abs(c) + abs(d) + abs(e) != 0:
-            for i in range(len(out)):
-                out[i] += (
-                    a * rows[j, i] + b * rows[k, i] + c * rows[m, i] + d * rows[n, i]
-                ) + e * rows[p, i]
+def _block(weights: Floats, rows: Floats, first: int, i: int) -> float:
+    """The terms of (weights @ rows)[i] that come from one block of rows."""
+    total = 0.0
+    for offset in range(BLOCK):
+        total += weights[first + offset] * rows[first + offset, i]
+    return total
+
+
+@compiled
+def _later_blocks(out: Floats, weights: Floats, rows: Floats) -> None:
+    """out = weights @ rows, but for the first block, which callers add in a loop of their own."""
+    for i in range(len(out)):
+        out[i] = 0.0
+    for first in range(BLOCK, len(rows), BLOCK):
+        is_used = False
+        for offset in range(BLOCK):
+            is_used |= weights[first + offset] != 0
+        for i in range(len(out) * is_used):
+            out[i] += _block(weights, rows, first, i)
 
 
 @compiled
@@ -92,13 +103,15 @@ def add(
     action: Ints,
     reward: Floats,
     next_state: Ints,
-    terminated: Bools,
+    outcome: Outcomes,
     weights: Floats,
 ) -> None:
     """Empty `reward` stands for zeros, and empty `weights` for ones."""
     n_pairs, dim, n_states = counts.shape[1], sums.shape[1], sums.shape[2] - 2
     n_actions = n_pairs // n_states
-    lost, products = np.empty(dim), np.empty(n_pairs)
+    lost, later = np.empty(phi_by_coordinate.shape[1]), np.empty(n_pairs)
+    for k in range(len(lost)):
+        lost[k] = 0.0
     for row in range(len(step)):
         h, s, a, arrived = step[row], state[row], action[row], next_state[row]
         is_pair = (0 <= h < horizon) & (0 <= s < n_states) & (0 <= a < n_actions)
@@ -106,7 +119,7 @@ def add(
             raise ValueError("a transition's step, state or action is out of range")
         pair, h_phi, h = a * n_states + s, h % len(phi), h % len(counts)
         paid = reward[row] if len(reward) else 0.0
-        going_on = 0.0 if terminated[row] else 1.0
+        going_on = 0.0 if outcome[row] >= _ENDED else 1.0
         weight = weights[row] if len(weights) else 1.0
         counts[h, pair] += weight
         for k in range(dim):
@@ -120,15 +133,15 @@ def add(
         if not len(leverage):
             continue
         # Leverage falls by (lost . phi)^2, or is summed anew over the rows of W.
-        is_steep = growth >= _STEEP_GROWTH
+        is_steep, rows = growth >= _STEEP_GROWTH, phi_by_coordinate[h_phi]
         for k in range(dim if is_steep else 1):
-            for i in range(n_pairs):
-                products[i] = 0.0
-            direction = whiteners[h, k] if is_steep else lost
-            _add_combination(products, direction, phi_by_coordinate[h_phi])
+            for j in range(dim if is_steep else 0):
+                lost[j] = whiteners[h, k, j]
+            _later_blocks(later, lost, rows)
             kept = (1.0 if k else 0.0) if is_steep else -1.0
             for i in range(n_pairs):
-                leverage[h, i] = abs(kept * leverage[h, i] + products[i] * products[i])
+                product = later[i] + _block(lost, rows, 0, i)
+                leverage[h, i] = abs(kept * leverage[h, i] + product * product)
 
 
 @compiled
@@ -142,29 +155,33 @@ def sweep(
     high: Floats,
     shifts: Floats,
     bonuses: Floats,
-    noise: Floats | None,
     limit: tuple[Floats, float] | None,
     allowed: Bools | None,
     followed: Floats | None,
     temperature: float | None,
+    noise: Floats | None,
     q: Floats,
-    policy: Floats,
-) -> None:
-    """Fill `q` (H, A * S) and its `policy` (H, S, A), at as many steps as there are `shifts`.
+    codes: Codes,
+    mixed: Floats,
+) -> int:
+    """Fill `q` (H, A * S) and its policy, at as many steps as there are `shifts`.
 
     An empty `reward` means the logged one. `noise` (steps, M, d) is white. `limit` is an array like
     Q, with 1 if it is a ceiling and -1 if a floor. The policy is `followed`, or softmax, or else
-    greedy, and the last two choose among the `allowed` actions (steps, A, S).
+    greedy, and the last two choose among the `allowed` actions (steps, A, S). It is written as
+    `Choices`, whose `mixed` rows are those from the returned index on.
 
     Numba compiles only the code for the arguments that are not None.
     """
-    (_, n_states, n_actions), dim = policy.shape, sums.shape[1]
-    n_pairs, steps, logged = q.shape[1], len(shifts), len(reward) == 0
+    n_states, n_actions, dim = codes.shape[1], mixed.shape[1], sums.shape[1]
+    n_pairs, steps, logged, free = q.shape[1], len(shifts), len(reward) == 0, len(mixed)
     # Phi' y = sums @ target, where `target` holds V(s') for each s', then 1 for r, then -shift.
-    target, weights = np.empty(n_states + 2), np.empty(dim)
-    scratch, more_scratch = np.empty(n_pairs), np.empty(n_pairs)
+    target, weights = np.empty(n_states + 2), np.empty(phi_by_coordinate.shape[1])
+    later, scratch = np.empty(n_pairs), np.empty(4 * n_states)
     for s in range(n_states):
         target[s] = 0.0
+    for k in range(len(weights)):
+        weights[k] = 0.0
     for back in range(1, steps + 1):
         # If LLVM sees that h counts down, its test for overlapping arrays rejects all vector code.
         h = -back % steps
@@ -176,45 +193,41 @@ def sweep(
             for i in range(n_states + 2):
                 total += sums[h_data, k, i] * target[i]
             weights[k] = total
-        solve(whiteners[h_data], weights)
+        _solve(whiteners[h_data], weights)
 
-        bonus = bonuses[h % len(bonuses)]
+        _later_blocks(later, weights, phi)
+        bonus = bonuses[h % len(bonuses)] * (most - least)
         if bonus:
             for i in range(n_pairs):
-                q_h[i] = shift + bonus * (most - least) * math.sqrt(leverage[h_data, i])
+                raised = shift + bonus * math.sqrt(leverage[h_data, i])
+                q_h[i] = raised + later[i] + _block(weights, phi, 0, i)
         else:
             for i in range(n_pairs):
-                q_h[i] = shift
-        _add_combination(q_h, weights, phi)
+                q_h[i] = shift + later[i] + _block(weights, phi, 0, i)
         if noise is not None:
-            _add_largest_draw(
-                q_h, noise[h], most - least, whiteners[h_data], phi, scratch, more_scratch
-            )
-        by_action = q_h.reshape(n_actions, n_states)
+            _add_largest_draw(q_h, noise[h], most - least, whiteners[h_data], phi, weights, later)
         for a in range(0 if logged else n_actions):
             for s in range(n_states):
-                by_action[a, s] += reward[h, s, a]
+                q_h[a * n_states + s] += reward[h, s, a]
         if limit is not None:
             past, sign = limit
             for i in range(n_pairs):
                 q_h[i] = sign * min(sign * q_h[i], sign * past[h, i])
 
         if allowed is not None:
-            by_action, h_allowed = np.empty((n_actions, n_states)), h % len(allowed)
             for a in range(n_actions):
                 for s in range(n_states):
-                    value = q_h[a * n_states + s]
-                    by_action[a, s] = value if allowed[h_allowed, a, s] else -np.inf
+                    is_allowed = allowed[h % len(allowed), a, s]
+                    later[a * n_states + s] = q_h[a * n_states + s] if is_allowed else -np.inf
+            q_h = later
         if followed is not None:
-            for s in range(n_states):
-                for a in range(n_actions):
-                    policy[h, s, a] = followed[h, s, a]
-            _average(by_action, policy[h], least, most, target)
+            free = _average(q_h, followed[h], least, most, target, codes[h], mixed, free)
         elif temperature is not None:
-            _act_softly(by_action, policy[h], temperature)
-            _average(by_action, policy[h], least, most, target)
+            chances = _softmax(q_h, n_actions, temperature)
+            free = _average(q_h, chances, least, most, target, codes[h], mixed, free)
         else:
-            _act_greedily(by_action, policy[h], least, most, target, scratch, more_scratch)
+            free = _act_greedily(q_h, least, most, target, codes[h], mixed, free, scratch)
+    return free
 
 
 @inlined
@@ -224,92 +237,116 @@ def _add_largest_draw(
     scale: float,
     whitener: Floats,
     phi: Floats,
-    largest: Floats,
-    drawn: Floats,
+    weights: Floats,
+    later: Floats,
 ) -> None:
     """Add max_m phi . xi_m to Q, where the M normal `draws` give xi_m ~ N(0, scale^2 L^-1)."""
+    largest = np.empty(len(q))
     for m in range(len(draws)):
-        _colour(whitener, draws[m])
+        for k in range(len(whitener)):
+            weights[k] = draws[m, k]
+        _colour(whitener, weights)
+        _later_blocks(later, weights, phi)
         for i in range(len(q)):
-            drawn[i] = 0.0
-        _add_combination(drawn, draws[m], phi)
-        for i in range(len(q)):
-            largest[i] = largest[i] if (m > 0) & (largest[i] > drawn[i]) else drawn[i]
+            drawn = later[i] + _block(weights, phi, 0, i)
+            largest[i] = largest[i] if (m > 0) & (largest[i] > drawn) else drawn
     for i in range(len(q)):
         q[i] += scale * largest[i]
 
 
 @inlined
-def _average(q: Floats, policy: Floats, low: float, high: float, values: Floats) -> None:
-    """Fill `values` with each state's mean, under a `policy` (S, A), of Q (A, S) once clipped."""
-    for s in range(len(policy)):
-        values[s] = 0.0
-        for a in range(len(q)):
-            values[s] += policy[s, a] * min(max(q[a, s], low), high)
-
-
-@inlined
-def _act_softly(q: Floats, policy: Floats, temperature: float) -> None:
-    """From Q (A, S), fill `policy` (S, A) in proportion to exp(Q / temperature)."""
-    n_actions, n_states = q.shape
-    for s in range(n_states):
-        best, total = q[0, s], 0.0
-        for a in range(1, n_actions):
-            best = max(best, q[a, s])
-        for a in range(n_actions):
-            policy[s, a] = math.exp((q[a, s] - best) / temperature)
-            total += policy[s, a]
-        for a in range(n_actions):
-            policy[s, a] /= total
-
-
-@inlined
-def _act_greedily(
+def _average(
     q: Floats,
     policy: Floats,
     low: float,
     high: float,
+    values: Floats,
+    codes: Codes,
+    mixed: Floats,
+    free: int,
+) -> int:
+    """Write out a `policy` (S, A), and fill `values` with its means of Q once clipped."""
+    n_states, n_actions = policy.shape
+    for s in range(n_states):
+        free -= 1
+        values[s], codes[s] = 0.0, free - len(mixed)
+        for a in range(n_actions):
+            mixed[free, a] = policy[s, a]
+            values[s] += policy[s, a] * min(max(q[a * n_states + s], low), high)
+    return free
+
+
+@inlined
+def _softmax(q: Floats, n_actions: int, temperature: float) -> Floats:
+    """(S, A): chances in proportion to exp(Q / temperature)."""
+    n_states = len(q) // n_actions
+    policy = np.empty((n_states, n_actions))
+    for s in range(n_states):
+        best, total = q[s], 0.0
+        for a in range(1, n_actions):
+            best = max(best, q[a * n_states + s])
+        for a in range(n_actions):
+            policy[s, a] = math.exp((q[a * n_states + s] - best) / temperature)
+            total += policy[s, a]
+        for a in range(n_actions):
+            policy[s, a] /= total
+    return policy
+
+
+@inlined
+def _act_greedily(
+    q_by_pair: Floats,
+    low: float,
+    high: float,
     best: Floats,
-    threshold: Floats,
-    ranks: Floats,
-) -> None:
-    """From Q (A, S), fill a `policy` of zeros (S, A) as `greedy` would, and the clipped `best`."""
-    n_actions, n_states = q.shape
+    codes: Codes,
+    mixed: Floats,
+    free: int,
+    scratch: Floats,
+) -> int:
+    """Write out the policy that `greedy` would, and fill `best` with the most Q, clipped."""
+    n_states, n_actions = len(codes), mixed.shape[1]
+    q, found = q_by_pair.reshape(n_actions, n_states), scratch.reshape(4, n_states)
+    tops, seconds, sizes, actions = found[0], found[1], found[2], found[3]
     for s in range(n_states):
-        best[s], threshold[s] = -np.inf, 0.0
-    for first in range(0, n_actions, 5):  # Five at a time, so that the maxima stay in registers.
+        tops[s], seconds[s], sizes[s], actions[s] = -np.inf, -np.inf, 0.0, 0.0
+    for first in range(0, n_actions, BLOCK):
         for s in range(n_states):
-            top, size = best[s], threshold[s]
-            for offset in range(5):
-                value = q[min(first + offset, n_actions - 1), s]
+            top, second, size, action = tops[s], seconds[s], sizes[s], actions[s]
+            for offset in range(BLOCK):
+                a = first + offset
+                value = q[min(a, n_actions - 1), s] - (0.0 if a < n_actions else np.inf)
+                action = a if value > top else action
+                lesser = top if top < value else value
                 top = value if value > top else top
+                second = lesser if lesser > second else second
                 size = abs(value) if (abs(value) > size) & (value > -np.inf) else size
-            best[s], threshold[s] = top, size
+            tops[s], seconds[s], sizes[s], actions[s] = top, second, size, action
+    tied_states = 0
     for s in range(n_states):
-        threshold[s], ranks[s] = best[s] - TIE_TOLERANCE * threshold[s], 0.0
-        best[s] = low if best[s] < low else high if best[s] > high else best[s]
-    # Sum A + a over the best actions: a single one gives A + a < 2A, and a tie at least 2A.
-    for a in range(n_actions):
-        for s in range(n_states):
-            ranks[s] += n_actions + a if q[a, s] >= threshold[s] else 0
-    for s in range(n_states):
-        if n_actions <= ranks[s] < 2 * n_actions:
-            policy[s, np.uint64(np.int64(ranks[s]) - n_actions)] = 1.0
-        else:
-            ties = 0
+        best[s] = low if tops[s] < low else high if tops[s] > high else tops[s]
+        tops[s] -= TIE_TOLERANCE * sizes[s]
+        codes[s] = actions[s]
+        tied_states += seconds[s] >= tops[s]
+    for s in range(n_states if tied_states else 0):
+        if seconds[s] >= tops[s]:
+            free, ties = free - 1, 0
+            codes[s] = free - len(mixed)
             for a in range(n_actions):
-                ties += q[a, s] >= threshold[s]
+                ties += q[a, s] >= tops[s]
             for a in range(n_actions):
-                policy[s, a] = (q[a, s] >= threshold[s]) / ties
+                mixed[free, a] = (q[a, s] >= tops[s]) / ties
+    return free
 
 
 @compiled
-def extremes(table: Floats) -> Floats:
-    """(2, steps): the least and the most of each row."""
-    found = np.empty((2, len(table)))
-    for h in range(len(table)):
-        least = most = table[h, 0]
-        for i in range(1, table.shape[1]):
-            least, most = min(least, table[h, i]), max(most, table[h, i])
-        found[0, h], found[1, h] = least, most
-    return found
+def write_out(codes: Codes, mixed: Floats, table: Floats) -> None:
+    """Fill a `table` of zeros (H, S, A) from a policy's `Choices`."""
+    for h in range(len(codes)):
+        for s in range(codes.shape[1]):
+            code = codes[h, s]
+            if code >= 0:
+                table[h, s, code] = 1.0
+            else:
+                for a in range(mixed.shape[1]):
+                    table[h, s, a] = mixed[code, a]

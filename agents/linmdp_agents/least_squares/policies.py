@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from linmdp_agents.least_squares import kernels
 from linmdp_agents.least_squares.backups import Backup, Softmax, backed_up, chances_under, maximum
 from linmdp_agents.least_squares.bounds import Bounds
 from linmdp_agents.least_squares.functions import BySteps, StepFunction, Table, as_table, zero
 from linmdp_agents.least_squares.points import Points, points_of
 from linmdp_agents.least_squares.saving import coefficients_of, fitted_record, is_one_q
 from linmdp_envs import BasePolicy, Features, Policy, TabularPolicy
-from linmdp_envs.arrays import Floats, States, frozen
+from linmdp_envs.arrays import Choices, Floats, States, frozen
 from linmdp_envs.available import among
 from linmdp_envs.domain import Domain
 from linmdp_envs.storage.archive import Record
@@ -114,19 +115,28 @@ class TabulatedPolicy(FittedPolicy, TabularPolicy):
         bounds: Bounds,
         backup: Backup,
         q_by_action: Floats,
-        table: Floats,
+        choices: Choices,
     ) -> None:
         self.features, self.bounds, self.backup = features, bounds, backup
-        # The kernel's tables are fresh and valid, so they are neither copied nor checked.
-        self.q_by_action, self.table = q_by_action, frozen(table)
+        # The kernel's arrays are fresh and valid, so they are neither copied nor checked.
+        self.q_by_action, self.choices = q_by_action, choices
+
+    @cached_property
+    def table(self) -> Floats:  # type: ignore[override]
+        table, steps = np.zeros(self.features.shape), len(self.choices.codes)
+        kernels.write_out(*self.choices, table)
+        if steps < len(table):
+            table[steps:] = 1 / self.features.n_actions
+            table = among(table, self.features.allowed)
+        return frozen(table)
 
     @cached_property
     def steps(self) -> Sequence[StepFunction]:  # type: ignore[override]
-        return [self.q_function] * len(self.table)
+        return [self.q_function] * self.features.horizon
 
     @cached_property
     def q_function(self) -> StepFunction:
-        horizon, n_states, n_actions = self.table.shape
+        horizon, n_states, n_actions = self.features.shape
         return Table(np.swapaxes(self.q_by_action.reshape(horizon, n_actions, n_states), 1, 2))
 
     def chances(self, points: Points) -> Floats:

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from linmdp_agents.least_squares import FittedPolicy, maximum
+from linmdp_agents.least_squares.policies import TabulatedPolicy
 from linmdp_agents.loop.task import Task
 from linmdp_envs import Features, Mixture, TabularPolicy
-from linmdp_envs.arrays import Floats, Ints, States, frozen
+from linmdp_envs.arrays import Choices, Floats, Ints, States, frozen
 from linmdp_envs.available import Available, ShownMasks, among
 from linmdp_envs.policies import (
     BasePolicy,
@@ -64,16 +65,23 @@ def _misannounced(fault: str) -> ValueError:
 class Deployment:
     """The members of a policy, tabulated once if at all, so that they are scored as they play."""
 
+    weights: Sequence[float] = (1.0,)
+    #: None for a policy that is asked only about the states that it meets.
+    choices: Choices | None = None
+    #: The score, once there is one.
+    value: float | None = None
+
     def __init__(self, policy: PolicyLike, task: Task, as_tables: bool) -> None:
         self.n_actions, self._available = task.features.n_actions, task.features.available
         self.members: Sequence[Any] = [policy]
-        self.weights: Sequence[float] = (1.0,)
-        if isinstance(policy, Mixture):
+        features = task.features
+        if type(policy) is TabulatedPolicy and policy.features is features:
+            # Its sweep has honoured the allowed actions, but may have stopped short of step H.
+            if len(policy.choices.codes) == features.horizon:
+                self.choices = policy.choices
+                return
+        elif isinstance(policy, Mixture):
             self.members, self.weights = policy.policies, policy.weights.tolist()
-        #: (M, H, S, A), or None for a policy that is asked only about the states that it meets.
-        self.tables: Floats | None = None
-        #: The score, once there is one.
-        self.value: float | None = None
         if task.n_states is None:
             if any(map(_is_table, self.members)):
                 raise ValueError(
@@ -81,13 +89,16 @@ class Deployment:
                     "it needs a method probabilities(h, observations)"
                 )
         elif as_tables or any(map(_is_table, self.members)):
-            shape = (task.features.horizon, task.n_states, self.n_actions)
-            if len(self.members) > 1:
-                self.tables = frozen(np.stack([tabulate(m, shape) for m in self.members]))
-            else:
-                self.tables = tabulate(self.members[0], shape)[None]
+            tables = [tabulate(member, features.shape) for member in self.members]
+            stacked = frozen(np.stack(tables)) if len(tables) > 1 else tables[0][None]
             if self._available and task.known:
-                self.tables = frozen(among(self.tables, self._available.table))
+                stacked = frozen(among(stacked, self._available.table))
+            self.tables, self.choices = stacked, Choices.of(stacked)
+
+    @cached_property
+    def tables(self) -> Floats | None:
+        """(M, H, S, A): the `choices`, written out."""
+        return None if self.choices is None else self.members[0].table[None]
 
     @cached_property
     def _conformance(self) -> Conformance:

@@ -57,12 +57,12 @@ class Meter:
         self.deployed_at = array("q")
         # The score of each stretch of episodes, and its length.
         self._scores, self._stretches = array("d"), array("q")
-        self._player: GymPlayer | BatchPlayer
+        self.player: GymPlayer | BatchPlayer
         if self.task.known and is_bare(self.task.env):
-            self._player = BatchPlayer(self.task.known, self.env_seed)
+            self.player = BatchPlayer(self.task.known, self.env_seed)
             self.gym_player = GymPlayer(self.task, seed=None)
         else:
-            self._player = self.gym_player = GymPlayer(self.task, self.env_seed)
+            self.player = self.gym_player = GymPlayer(self.task, self.env_seed)
         self._policy: PolicyLike | None = None
         self._deployment: Deployment | None = None
         self._awaiting_first_step = False
@@ -107,9 +107,7 @@ class Meter:
         while (left := self.budget - self.spent) and self.spent < first_row + steps:
             deployment = self._charge(1)
             uniforms = self.rng.random((1, min(horizon, left)))
-            self._keep(
-                self._player.play(deployment, deployment.draw_members(1, self.rng), uniforms)
-            )
+            self._keep(self.player.play(deployment, deployment.draw_members(1, self.rng), uniforms))
         return self.record.transitions(first_row)
 
     def _play_episodes(self, episodes: int) -> Transitions:
@@ -169,7 +167,7 @@ class Meter:
     @property
     def plays_in_batches(self) -> bool:
         """Whether there is a model, and none of the user's code that must see each step."""
-        return self._player is not self.gym_player
+        return self.player is not self.gym_player
 
     def begin_batch(self, episodes: int) -> Deployment:
         """Charge for episodes that are stepped through elsewhere, and return their policy."""
@@ -180,6 +178,17 @@ class Meter:
 
     def end_batch(self, batch: Transitions) -> None:
         self._is_in_batch = False
+        self._keep(batch)
+
+    def keep_deployments(self, batch: Transitions, values: list[float]) -> None:
+        """Charge for episodes that were played elsewhere, each by a new policy of known value."""
+        self.require_episode_over("deploy")
+        self._check_budget(len(values))
+        self._policy, self._deployment, self._awaiting_first_step = None, None, False
+        self.deployed_at.extend(range(self.episodes, self.episodes + len(values)))
+        self._scores.extend(values)
+        self._stretches.extend([1] * len(values))
+        self.episodes += len(values)
         self._keep(batch)
 
     def keep_unscored(self, episode: Transitions) -> None:
@@ -211,19 +220,22 @@ class Meter:
         is_due = passes_checkpoint or start == 0 or stop == self.budget
         return is_due and self.task.known is not None
 
-    def _charge(self, episodes: int) -> Deployment:
-        if self._deployment is None or self._policy is None:
-            raise ValueError("no policy is announced: call loop.announce(policy) before playing")
-        if episodes > self.budget - self.spent:
+    def _check_budget(self, episodes: int) -> None:
+        if (spent := self.spent + episodes) > self.budget:
             raise ValueError(
                 f"{episodes} more {self._units} were asked for, but {self.budget - self.spent} "
                 f"remain of the budget of {self.budget}"
             )
-        if self.spent + episodes >= self._next_memory_check:
-            self.record.check_memory((self.spent + episodes) * self._unit)
-            self._next_memory_check = 1.05 * (self.spent + episodes)
+        if spent >= self._next_memory_check:
+            self.record.check_memory(spent * self._unit)
+            self._next_memory_check = 1.05 * spent
+
+    def _charge(self, episodes: int) -> Deployment:
+        if self._deployment is None or self._policy is None:
+            raise ValueError("no policy is announced: call loop.announce(policy) before playing")
+        self._check_budget(episodes)
         if self._deployment.value is None and self._is_scored(episodes):
-            if self._deployment.tables is None:
+            if self._deployment.choices is None:
                 self._deployment = Deployment(self._policy, self.task, as_tables=True)
             self._deployment.value = self.scorer.played(self._deployment)
         self._scores.append(np.nan if self._deployment.value is None else self._deployment.value)
@@ -233,7 +245,7 @@ class Meter:
 
     def _play_part(self, deployment: Deployment, members: Ints) -> Transitions:
         uniforms = self.rng.random((len(members), self.task.features.horizon))
-        self._keep(batch := self._player.play(deployment, members, uniforms))
+        self._keep(batch := self.player.play(deployment, members, uniforms))
         return batch
 
     def _keep(self, batch: Transitions) -> None:

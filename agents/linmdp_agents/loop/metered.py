@@ -7,7 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from linmdp_agents.least_squares.bounds import Bounds
+from linmdp_agents.least_squares import Bounds, Fit, Noise
+from linmdp_agents.loop.compiled import play_compiled
 from linmdp_agents.loop.deployment import Deployment
 from linmdp_agents.loop.interface import Loop, SideBySide
 from linmdp_agents.loop.meter import HoldsMeter, Meter
@@ -183,6 +184,9 @@ class MeteredLoop(HoldsMeter, Loop):
         episodes = checks.integer("episodes", episodes)
         self._meter.announce(policy, episodes)
         return self._meter.play(episodes)
+
+    def play_compiled(self, fit: Fit, bonus: float, noise: Noise | None) -> None:
+        play_compiled(self._meter, fit, bonus, noise)
 
     def prolong(self, episodes: int = 1) -> Transitions:
         return self._meter.play(checks.integer("episodes", episodes))

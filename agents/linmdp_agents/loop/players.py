@@ -70,13 +70,24 @@ class BatchPlayer:
     def play(self, deployment: Deployment, played: Ints, action_uniforms: Floats) -> Transitions:
         mdp = self._core.mdp
         uniforms = self._rng.random((len(played), 1 + mdp.horizon, *self._core.uniforms_per_state))
-        if deployment.tables is None or not isinstance(mdp, LinearMDP):
+        if deployment.choices is None or not isinstance(mdp, LinearMDP):
             batch = self._step_by_step(deployment, played, uniforms, action_uniforms)
         else:
-            batch = mdp.simulator.episodes(deployment.tables, uniforms, action_uniforms, played)
+            batch = mdp.simulator.episodes(deployment.choices, played, uniforms, action_uniforms)
         if self._core.reward_noise and batch.reward is not None:
             batch.reward += self._core.reward_noise * self._rng.standard_normal(len(batch))
         return batch
+
+    def draws(self, episodes: int) -> tuple[Floats, Floats]:
+        """The uniform numbers and reward noise of a finite model's episodes, if played singly."""
+        horizon, deviation = self._core.mdp.horizon, self._core.reward_noise
+        if not deviation:
+            return self._rng.random((episodes, 1 + horizon)), np.zeros((episodes, horizon))
+        uniforms, noise = np.empty((episodes, 1 + horizon)), np.empty((episodes, horizon))
+        for episode in range(episodes):
+            self._rng.random(out=uniforms[episode])
+            self._rng.standard_normal(out=noise[episode])
+        return uniforms, deviation * noise
 
     def _step_by_step(
         self, deployment: Deployment, played: Ints, uniforms: Floats, action_uniforms: Floats

@@ -11,7 +11,7 @@ from linmdp_agents.loop.deployment import Deployment
 from linmdp_agents.loop.players import GymPlayer
 from linmdp_agents.loop.task import Task
 from linmdp_envs import ContinuousMDP, Estimate, LinearMDP, Mixture, checks, evaluate, solve
-from linmdp_envs.arrays import States, frozen
+from linmdp_envs.arrays import Choices, States, frozen
 from linmdp_envs.data.origin import Origin
 from linmdp_envs.environments.env import Sensor
 from linmdp_envs.environments.playing import spare_of, try_out
@@ -44,16 +44,22 @@ class Scorer(Protocol):
 
 class ExactScorer:
     def __init__(self, task: Task, mdp: LinearMDP) -> None:
-        self._task, self._simulator = task, mdp.simulator
+        self._task, self.simulator = task, mdp.simulator
         self.optimal_value = solve(mdp, available=task.features.available).value
         self._rounding = 1e-14 * mdp.horizon * float(np.abs(mdp.mean_rewards).max())
 
     def played(self, deployment: Deployment) -> float:
-        assert deployment.tables is not None
-        value = 0.0
-        for member, weight in enumerate(deployment.weights):
-            value += weight * self._simulator.value(deployment.tables[member])
-        # Sums in another order would give an optimal policy a regret of -1e-16.
+        choices, weights = deployment.choices, deployment.weights
+        assert choices is not None
+        if len(weights) == 1:
+            value = self.simulator.value(choices)
+        else:
+            members = (Choices(x, choices.mixed) for x in np.split(choices.codes, len(weights)))
+            value = float(np.dot(weights, [self.simulator.value(x) for x in members]))
+        return self.rounded(value)
+
+    def rounded(self, value: float) -> float:
+        """Sums in another order would give an optimal policy a regret of -1e-16."""
         return self.optimal_value if abs(value - self.optimal_value) <= self._rounding else value
 
     def recommended(self, policy: PolicyLike) -> Score:
@@ -128,7 +134,7 @@ class SensorScorer:
         for member, weight in enumerate(deployment.weights):
             rows = [deployment.probabilities(member, h, shown) for h, shown in enumerate(panel)]
             table = np.reshape(rows, (horizon, n_states, _PANEL_SIZE, n_actions)).mean(axis=2)
-            value += weight * self._mdp.simulator.value(frozen(table))
+            value += weight * self._mdp.simulator.value(Choices.of(frozen(table)))
         return value
 
 
