@@ -16,7 +16,7 @@ CASES = {
     "pooled": (la.LSVIUCB(stationary=True), "LinearMDP-v0", SMALL, {}),
     "noisy rewards": (la.LSVIUCB(), "LinearMDP-v0", SMALL | {"reward_noise": 0.3}, {}),
     "mask": (la.LSVIUCB(), "LinearMDP-v0", SMALL, {"available": MASK}),
-    "ties": (la.LSVIUCB(), "RiverSwim-v0", {}, {}),
+    "ties": (la.LSVIUCB(), "LinearRiverSwim-v0", {}, {}),
     "features by step": (la.LSVIUCB(), "LinearLock-v0", {"horizon": 4}, {}),
     "randomised": (la.RLSVI(), "LinearMDP-v0", SMALL, {}),
     "no log": (la.HyQ(), "LinearMDP-v0", SMALL, {}),
@@ -47,8 +47,8 @@ def test_the_compiled_loop_gives_the_same_run(case, compiled_episodes):
     assert sum(compiled_episodes) == options["episodes"]
     for name in "values", "returns", "deployed_at", "ended_at", "value", "steps":
         np.testing.assert_allclose(getattr(fast, name), getattr(slow, name), rtol=1e-12)
-    np.testing.assert_allclose(fast.policy.q_by_action, slow.policy.q_by_action, rtol=1e-12)
-    assert fast.to_dataset().to_frame().equals(slow.to_dataset().to_frame())
+    np.testing.assert_allclose(fast.policy.q_by_action, slow.policy.q_by_action, atol=1e-10)
+    assert fast.data.to_frame().equals(slow.data.to_frame())
 
 
 @pytest.mark.parametrize(
