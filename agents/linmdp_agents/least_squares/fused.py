@@ -91,6 +91,10 @@ class FusedFit(LinearFit):
         log_dets = -2 * np.log(self._whiteners.diagonal(axis1=1, axis2=2)).sum(axis=1)
         return log_dets.repeat(self.features.horizon) if self.stationary else log_dets  # type: ignore[no-any-return]
 
+    def draws(self, rng: np.random.Generator, n: int) -> Floats:
+        self._refresh()
+        return rng.standard_normal((self._shape[0], n, self.features.dim)) @ self._whiteners
+
     def leverage(self, h: int | None = None) -> Table:
         self._refresh(with_leverage=True)
         rows = self._leverage if h is None else at_step(self._leverage, h)[None]
@@ -125,7 +129,7 @@ class FusedFit(LinearFit):
         # Pooled steps know no clock, as in `Fit.add`.
         outcome = np.full(horizon, Outcome.CONTINUES)
         outcome[-1] = Outcome.CONTINUES if self.stationary else Outcome.TIMED_OUT
-        draws = self._draws(noise, times, horizon) if noise else None
+        draws = self._noise(noise, times, horizon) if noise else None
         swept = self._swept(horizon)
         return Loan(times, to_sweep, draws, swept, self._to_add(True), (outcome, _NOTHING))
 
@@ -165,7 +169,7 @@ class FusedFit(LinearFit):
             return super()._sweep(bounds, bonus, reward, backup, adjust, rough)
         steps = len(bounds.low) - 1
         to_sweep = self._to_sweep(bounds, bonus, reward, backup, adjust)
-        noise = self._draws(adjust, 1, steps)[0] if type(adjust) is Noise else None
+        noise = self._noise(adjust, 1, steps)[0] if type(adjust) is Noise else None
         q, codes, mixed = self._swept(steps)
         unused = kernels.sweep(*to_sweep, noise, q, codes, mixed)  # type: ignore[call-arg]
         if steps < len(q):
@@ -205,7 +209,7 @@ class FusedFit(LinearFit):
             float(backup.temperature) if type(backup) is Softmax else None,
         )
 
-    def _draws(self, noise: Noise, sweeps: int, steps: int) -> Floats:
+    def _noise(self, noise: Noise, sweeps: int, steps: int) -> Floats:
         """(sweeps, steps, M, d), drawn from the last step to the first, as by any other fit."""
         shape = (sweeps, steps, noise.samples, self.features.dim)
         return noise.scale * noise.rng.standard_normal(shape)[:, ::-1]

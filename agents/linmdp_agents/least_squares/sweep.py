@@ -147,6 +147,10 @@ class LinearFit(Fit):
         """(H,): log det L_h."""
         return np.array([self.gram(h).log_det() for h in range(self.features.horizon)])
 
+    def draws(self, rng: np.random.Generator, n: int) -> Floats:
+        """(H, n, d): draws from N(0, L_h^-1)."""
+        return np.array([self.gram(h).sample(rng, n) for h in range(self.features.horizon)])
+
     def leverage(self, h: int | None = None) -> StepFunction:
         """phi' L_h^-1 phi, which is b_h^2: at every step, or for use at step `h` alone."""
         if h is not None:

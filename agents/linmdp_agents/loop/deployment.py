@@ -15,6 +15,7 @@ from linmdp_agents.loop.task import Task
 from linmdp_envs import Features, Mixture, TabularPolicy
 from linmdp_envs.arrays import Choices, Floats, Ints, States, frozen
 from linmdp_envs.available import Available, ShownMasks, among
+from linmdp_envs.models.kernels import draw_each
 from linmdp_envs.policies import (
     BasePolicy,
     PolicyLike,
@@ -110,6 +111,24 @@ class Deployment:
             allowed = self._available(h, np.array([state])) if self._available else None
             chances = among(self.tables[:, h, state], allowed)[:, action]
             self._conformance.check(h, state, action, chances.tolist())
+
+    def allowed_instead(
+        self, h: int, states: States, actions: Ints, rng: np.random.Generator
+    ) -> Ints:
+        """Allowed actions as they are, and for each other a draw from the policy's allowed ones.
+
+        What is played is then the announced policy given that its action is allowed, as is scored.
+        """
+        if not self._available:
+            return actions
+        taken = np.equal.outer(actions, range(self.n_actions))
+        if (barred := (taken & ~self._available(h, states)).any(axis=1)).any():
+            if len(self.members) > 1:
+                action = actions[barred.argmax()]
+                raise ValueError(f"action {action} is not allowed now: see loop.env.action_masks()")
+            actions, chances = np.array(actions), self.probabilities(0, h, states[barred])
+            actions[barred] = draw_each(chances, rng.random(len(chances)))
+        return actions
 
     def draw_members(self, episodes: int, rng: np.random.Generator) -> Ints:
         if len(self.members) == 1:

@@ -134,20 +134,14 @@ class Meter:
         return self.gym_player.allowed(self._awaiting_first_step or self._bound is not None)
 
     def allowed_instead(self, action: Any) -> Any:
-        """An allowed action as it is, and for another a draw from the policy's allowed ones.
-
-        What is played is then the announced policy given that its action is allowed, as is scored.
-        """
+        """`Deployment.allowed_instead`, in the episode that the agent is stepping through."""
         features, deployment = self.task.features, self._bound or self._deployment
         if not (features.available and deployment):
             return action
         if self.allowed_now()[checked_action(action, features.n_actions)]:
             return action
-        if len(deployment.members) > 1:
-            raise ValueError(f"action {action} is not allowed now: see loop.env.action_masks()")
-        player = self.gym_player
-        chances = deployment.probabilities(0, player.h, np.array([player.state]))[0]
-        return int(self.rng.choice(len(chances), p=chances))
+        h, states = self.gym_player.h, np.array([self.gym_player.state])
+        return deployment.allowed_instead(h, states, np.array([action]), self.rng).item()
 
     def step(self, action: Any) -> tuple[Any, float, bool]:
         """The next state, the reward, and whether the episode is over."""

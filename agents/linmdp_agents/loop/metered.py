@@ -114,6 +114,9 @@ class _SimulatedVector(_SingleVector):
             raise ValueError("step was called before an episode or after its end: call reset first")
         if self._deployment is None:
             self._deployment = self._meter.begin_batch(self.num_envs)
+        if np.shape(actions) == (self.num_envs,):  # Others are for `step` to refuse.
+            h, states, rng = len(self._actions), self._states[-1], self._meter.rng
+            actions = self._deployment.allowed_instead(h, states, actions, rng)
         observations, rewards, terminated, _, _ = self._copies.step(actions)
         actions = np.array(actions, np.int64)
         self._check(self._deployment, actions)
@@ -197,8 +200,8 @@ class MeteredLoop(HoldsMeter, Loop):
 
     def vector_env(self, copies: int) -> SideBySide:
         meter, core = self._meter, self._meter.task.known
-        is_simulated = meter.plays_in_batches and self.features.available is None
-        if checks.integer("copies", copies) > 1 and is_simulated and isinstance(core, LinearMDPEnv):
+        is_many = checks.integer("copies", copies) > 1
+        if is_many and meter.plays_in_batches and isinstance(core, LinearMDPEnv):
             return _SimulatedVector(meter, core, int(copies))
         return _SingleVector(meter)
 
