@@ -9,7 +9,7 @@ from scipy.stats import t as student
 
 import linmdp_agents as la
 import linmdp_envs as le
-from linmdp_agents.from_log.describing import describe
+from linmdp_agents.from_log.problem import describe
 from linmdp_agents.from_log.values import Following
 from linmdp_bench.calibration.cases import MODELS, RTOL, Case, Setup
 from linmdp_envs.policies import PolicyLike, as_policy

@@ -11,9 +11,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import linmdp_agents as la
-from linmdp_agents.from_log.describing import describe
 from linmdp_agents.from_log.display import percent, shown_bound
-from linmdp_agents.from_log.problem import LogSettings, Problem
+from linmdp_agents.from_log.problem import LogSettings, Problem, describe
 from linmdp_bench.logs.policy_files import policy_frame
 from linmdp_bench.report.page import Facts, Image, Part, sheet
 from linmdp_bench.report.styles import PALETTE

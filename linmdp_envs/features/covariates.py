@@ -1,6 +1,8 @@
 """Features of a table's columns: terms as in a regression formula, with weights for each action."""
 
+import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -36,11 +38,12 @@ Term = tuple[Factor, ...]
 
 def design(terms: Sequence[Term], states: States) -> Floats:
     """(n, m): each term in each state."""
-    columns = np.array(states.reshape(len(states), np.prod(states.shape[1:])).T, np.float64)
-    values = np.ones((len(terms), len(states)))
+    columns = states.reshape(len(states), math.prod(states.shape[1:])).T
+    columns = np.ascontiguousarray(columns, np.float64)
+    values = np.empty((len(terms), len(states)))
     for row, term in zip(values, terms, strict=True):
-        for column, kind, knot in term:
-            row *= _KINDS[kind][0](columns[column], knot)
+        factors = [_KINDS[kind][0](columns[column], knot) for column, kind, knot in term]
+        row[:] = reduce(np.multiply, factors) if factors else 1
     return values.T
 
 

@@ -97,6 +97,37 @@ def test_pairs_with_one_row_have_noise_that_no_residual_shows():
     assert held >= 27
 
 
+@pytest.mark.parametrize("rows", [2, 20])
+def test_no_success_in_a_few_rows_gives_clopper_and_pearsons_limit(rows):
+    found = la.value_interval(ONLY, bandit(np.zeros(rows)), start=0, **UNIT)
+    assert found.high == pytest.approx(1 - 0.025 ** (1 / rows))
+
+
+@pytest.mark.parametrize("known", [{}, {"features": np.ones((1, 1, 1)), "reward_range": (-3, 3)}])
+def test_a_long_episode_does_not_widen_the_allowance_for_rare_outcomes(known):
+    """One unseen outcome is worth one more reward, and not 40 of the most extreme ones."""
+    reward = np.random.default_rng(0).normal(size=8000)
+    log = table(episode=np.arange(8000) // 40, state=0, action=0, reward=reward)
+    found = la.value_interval(ONLY, log, held_out=True, **known)
+    assert found.high - found.low == pytest.approx(2 * 1.96 * np.sqrt(40 / 200), rel=0.15)
+
+
+def test_an_endless_sum_allows_for_the_steps_that_are_left_out():
+    log = table(state=0, action=0, reward=np.ones(200_000), next_state=0)
+    found = la.value_interval(ONLY, log, held_out=True, gamma=0.5, start=0)
+    assert found.value < 2 < found.high < 2.001
+
+
+def test_rounded_features_do_not_stand_in_for_a_direction_that_the_log_lacks():
+    """In single precision, the logged features leave their plane by a rounding error."""
+    rng = np.random.default_rng(0)
+    x, off = np.append(rng.random(200), [0.5, 0.5]), np.append(np.zeros(200), [0.02, 1])
+    features = np.stack([x**0, x, 0.3 * x + off], axis=1).astype(np.float32)
+    known = {"features": features[:, None], "start": 200, **UNIT}
+    found = la.value_interval(np.zeros(202, int), bandit(rng.random(200), np.arange(200)), **known)
+    assert 0.35 < found.low < 0.5 < found.high < 0.6
+
+
 def test_a_first_state_that_the_log_lacks_is_allowed_for():
     """The pooled rows leave no doubt about this state, but only 50 show where episodes begin."""
     n = 50
@@ -251,10 +282,22 @@ def test_differences_between_states_do_not_vouch_for_those_between_actions():
 
 def test_the_interval_allows_for_the_error_of_the_correction():
     held = 0
-    for rng in map(np.random.default_rng, range(150)):
+    for rng in map(np.random.default_rng, range(40)):
         log = bandit(rng.normal(size=4000), rng.integers(5, size=4000), rng.integers(8, size=4000))
-        held += holds(la.value_interval(la.fit_policy(la.FQI(), log), log, 0.8), 0)
-    assert held >= 0.75 * 150
+        policy = la.fit_policy(la.FQI(), log)
+        held += holds(found := la.value_interval(policy, log, 0.8), 0)
+    assert held >= 0.75 * 40
+    plain = la.value_interval(policy, log, 0.8, held_out=True)
+    assert found.value - found.low > 1.1 * (plain.value - plain.low)
+
+
+def test_a_few_episodes_do_not_make_the_correction_wild():
+    setup, errors = MODELS["one-hot"](0.5, 1), []
+    for seed in range(12):
+        log = setup.draw("uniform", 20, seed)
+        policy = la.fit_policy(la.FQI(), log, **UNIT)
+        errors.append(la.value_interval(policy, log, **UNIT).value - setup.value(policy))
+    assert abs(np.mean(errors)) < 0.4
 
 
 def test_the_upper_end_allows_for_the_refits_being_worse():

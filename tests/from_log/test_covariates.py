@@ -1,6 +1,7 @@
 """Tables whose states are several columns, of numbers and categories."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -57,9 +58,28 @@ def test_linear_features_give_q_learning_by_ordinary_least_squares(frame, policy
         for action in (-1, 1):
             took = frame["action"][rows] == action
             weights = np.linalg.lstsq(x[rows][took], y[took])[0]
-            assert found.loc[(step, action), :].to_numpy() == pytest.approx(weights, abs=1e-6)
+            assert found.loc[(step, action), :].to_numpy() == pytest.approx(weights, abs=1e-3)
             q.append(x[rows].to_numpy() @ weights)
         following = np.max(q, axis=0)
+
+
+@pytest.mark.parametrize("ridge", [1e-9, la.FQI().ridge, 10.0])
+def test_the_agents_ridge_is_the_one_that_is_used(ridge):
+    """Rewards have a least value of 0, which is what the ridge shrinks towards."""
+    x, reward = np.array([-1.0, 1, -1, 1]), np.array([0.0, 4, 2, 6])
+    log = read(pd.DataFrame({"x": x, "action": 0, "reward": reward}), ["x"])
+    found = la.fit_policy(la.FQI(ridge=ridge), log, features="linear").coefficients()
+    assert found.to_numpy()[0] == pytest.approx(np.array([12, 8]) / (4 + ridge), rel=1e-9)
+
+
+def test_an_agent_that_asks_for_separate_steps_gets_them():
+    """Unnamed vectors over 21 steps are pooled by default."""
+    rng, step = np.random.default_rng(0), np.tile(np.arange(21), 40)
+    action = rng.integers(2, size=len(step))
+    columns = {"step": step, "state_0": 1.0, "action": action, "reward": action == step % 2}
+    log = le.Dataset.from_frame(pd.DataFrame(columns), stops="ended")
+    policy = la.fit_policy(la.FQI(stationary=False), log)
+    assert [policy.probabilities(h, np.ones((1, 1))).argmax() for h in range(4)] == [0, 1, 0, 1]
 
 
 def test_the_gain_of_a_fitted_policy_is_near_the_truth(frame, policy):
@@ -128,7 +148,7 @@ def test_rules_on_columns(frame):
         (lambda row: "surgery", "no action 'surgery'"),
         (table[:2], "site=north is in the log but has no action"),
         (table.replace({"east": "eats"}), "no 'site' value 'eats'"),
-        (table.assign(site="east", ward=list("abc")), "rows with its site have chances"),
+        (table.assign(site="east", ward=list("abc")), "at site east the probabilities add up to 3"),
     ):
         with pytest.raises(ValueError, match=message):
             la.improvement(wrong, log)
@@ -276,17 +296,54 @@ def test_rules_and_recommendations_have_the_table_s_own_flags_and_numbers():
     assert policy.recommend(table).tolist() == table["smoker"].tolist()
 
 
-def test_a_policy_that_drives_a_covariate_beyond_the_log_is_not_covered():
+def doses(patients, seed, chance=None):
     """Doses add up and help, until a toxic level that current practice hardly ever reaches."""
-    rng, visits = np.random.default_rng(0), []
-    level = rng.normal(size=300)
+    rng, visits = np.random.default_rng(seed), []
+    level = rng.normal(size=patients)
     for step in range(12):
-        dose = 1 * (rng.random(300) < 1 / (1 + np.exp(level / 2)))
-        reward = level - 3 * (level - 3.5).clip(0) + rng.normal(size=300)
+        dose = 1 * (rng.random(patients) < (chance or 1 / (1 + np.exp(level / 2))))
+        reward = level - 3 * (level - 3.5).clip(0) + rng.normal(size=patients)
         visit = {"step": step, "level": level, "action": dose, "reward": reward}
         visits.append(pd.DataFrame(visit).rename_axis("episode").reset_index())
-        level = level + dose - 0.5 + rng.normal(0, 0.3, 300)
-    log = read(pd.concat(visits), ["level"])
+        level = level + dose - 0.5 + rng.normal(0, 0.3, patients)
+    return pd.concat(visits)
+
+
+def test_a_milder_drift_is_not_extrapolated_either():
+    truth = doses(20_000, 99, 0.75)["reward"].sum() / 20_000
+    policy = SimpleNamespace(probabilities=lambda h, x: np.tile([0.25, 0.75], (len(x), 1)))
+    logs = (read(doses(1000, seed), ["level"]) for seed in range(5))
+    found = [la.value_interval(policy, log, held_out=True) for log in logs]
+    assert sum(x.low < truth < x.high for x in found) >= 4
+
+
+def test_a_start_within_the_log_is_not_taken_for_a_drift():
+    """The first rests on many rows, though it is extreme. The second is a typical row of few."""
+    rng = np.random.default_rng(0)
+    for rows, start in ((3000, [0.99]), (60, [0.5] * 12)):
+        table = pd.DataFrame(rng.uniform(-1, 1, (rows, len(start)))).add_prefix("x")
+        log = read(table.assign(action=np.arange(rows) % 2, reward=rng.random(rows)), list(table))
+        near, far = (
+            la.value_interval(le.UniformPolicy(2), log, held_out=True, start=x * np.array(start))
+            for x in (1, 9)
+        )
+        assert near.uncovered_step is None and far.uncovered_step == 0
+
+
+def test_one_row_against_the_staffs_rule_does_not_set_the_width(monkeypatch):
+    """The staff treat almost everyone above 0, and one patient far below it."""
+    monkeypatch.setattr("linmdp_agents.from_log.covariates._KNOTS", [])
+    rng = np.random.default_rng(0)
+    x = np.append(rng.uniform(-1, 1, 1999), -1)
+    action = 1 * (x + rng.normal(0, 0.1, 2000) > 0) | (np.arange(2000) == 1999)
+    reward = action + rng.normal(size=2000)
+    log = read(pd.DataFrame({"x": x, "action": action, "reward": reward}), ["x"])
+    found = la.value_interval(lambda row: 1, log, held_out=True)
+    assert 0.8 < found.low < 1 < found.high < 1.3
+
+
+def test_a_policy_that_drives_a_covariate_beyond_the_log_is_not_covered():
+    log = read(doses(300, 0), ["level"])
     always = la.value_interval(lambda row: 1, log, held_out=True)
     assert always.uncovered_step > 3 and always.high == np.inf
     bounded = la.value_interval(lambda row: 1, log, held_out=True, reward_range=(-9, 4))

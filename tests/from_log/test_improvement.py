@@ -48,15 +48,32 @@ def test_two_policies_are_compared_on_what_they_do_differently():
 
 
 def test_a_policy_fitted_to_noise_is_not_called_better():
-    better = naive = 0
+    better = naive = held = 0
     for seed in range(20):
         rng = np.random.default_rng(seed)
         columns = {"state": rng.integers(15, size=600), "action": rng.integers(3, size=600)}
         log = read(pd.DataFrame(columns).assign(reward=rng.normal(size=600)))
         policy = la.fit_policy(la.FQI(), log)
-        better += la.improvement(policy, log).low > 0
-        naive += la.improvement(policy, log, held_out=True).low > 0
-    assert better <= 1 and naive >= 8
+        found, plain = (la.improvement(policy, log, held_out=x) for x in (False, True))
+        better, naive = better + (found.low > 0), naive + (plain.low > 0)
+        held += 0 < found.high < plain.high
+    assert better <= 1 and naive >= 8 and held >= 18
+
+
+def test_policies_fitted_on_the_log_share_the_bias_of_what_they_share():
+    """All actions are alike, so every true difference is 0."""
+    held = 0
+    for rng in map(np.random.default_rng, range(10)):
+        columns = {"state": rng.integers(40, size=2000), "action": rng.integers(2, size=2000)}
+        log = read(pd.DataFrame(columns).assign(reward=rng.normal(size=2000)))
+        policy = la.fit_policy(la.FQI(), log)
+        changed = policy.table[0].argmax(axis=1)
+        changed[0] = 1 - changed[0]
+        near = la.improvement(policy, log, over=changed)
+        held += near.low < 0 < near.high
+    assert held >= 9
+    assert near.high - near.low < np.ptp(ends(la.improvement(policy, log)))
+    assert ends(la.improvement(policy, log, over=policy)) == pytest.approx(0)
 
 
 def test_the_behaviour_of_a_log_that_was_cut_off_is_estimated(shop, customers):
@@ -174,6 +191,16 @@ def test_a_column_that_may_name_episodes_is_asked_about():
     for heading, cells in (("Customer ID", [1, 2] * 20), ("who", np.arange(40) // 4)):
         with pytest.raises(ValueError, match=f"'{heading}' repeats, and may name episodes"):
             read(frame.assign(**{heading: cells}))
+
+
+def test_a_mixture_has_no_one_recommendation():
+    frame = offers(40)
+    first, second = (
+        la.fit_policy(la.FQI(), read(x)) for x in (frame, frame.eval("reward=-reward"))
+    )
+    with pytest.raises(ValueError, match="one of its policies"):
+        le.Mixture([first, second], [0.6, 0.4]).recommend(frame)
+    assert le.Mixture([first, second], [0, 1]).recommend(frame).equals(second.recommend(frame))
 
 
 @pytest.mark.parametrize("states", [(3, 5, 4), (3, 5000, 4), ("a", "b", "c")])

@@ -10,7 +10,7 @@ import pytest
 
 import linmdp_agents as la
 import linmdp_envs as le
-from linmdp_agents.from_log.describing import describe
+from linmdp_agents.from_log.problem import describe
 from linmdp_bench.logs.policy_files import read_policy
 
 read = le.Dataset.from_frame

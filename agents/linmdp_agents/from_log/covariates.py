@@ -5,14 +5,25 @@ The terms are chosen by forward selection among hinges, steps and products, as i
 of Belloni, Chernozhukov and Hansen (2014).
 """
 
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 
-from linmdp_envs import Features, Transitions
+from linmdp_agents.from_log.model import NO_RIDGE
+from linmdp_agents.least_squares import Softmax, linear_fit
+from linmdp_agents.least_squares.backups import chances_under
+from linmdp_agents.least_squares.bounds import Unclipped
+from linmdp_agents.least_squares.points import points_of
+from linmdp_agents.least_squares.survey import Units
+from linmdp_agents.offline.cloning import likeliest_weights
+from linmdp_envs import Features, KernelFeatures, Outcome, Transitions
 from linmdp_envs.arrays import Floats, Ints, States
 from linmdp_envs.domain import Domain
 from linmdp_envs.features.covariates import CovariateFeatures, Factor, Term, design
+from linmdp_envs.features.functions import as_features
 
 #: Terms and propensities are fitted on a sample of at most this many rows.
 _SAMPLE = 50_000
@@ -33,12 +44,14 @@ _KNOTS = [(np.arange(8) + offset) / 8 for offset in (0, 0.5, 0.25, 0.75)]
 _ROUNDING = 1e-9
 
 
-def linear_features(tuples: Transitions, domain: Domain) -> CovariateFeatures:
+def linear_features(tuples: Transitions, domain: Domain, given: object = None) -> CovariateFeatures:
     """An intercept, each number, and an indicator of each category but a column's first."""
     return _features(_main_effects(tuples, domain), tuples, domain)
 
 
-def selected_features(tuples: Transitions, domain: Domain) -> CovariateFeatures:
+def selected_features(
+    tuples: Transitions, domain: Domain, given: object = None
+) -> CovariateFeatures:
     """The linear terms but for rare categories, and the further terms that the log calls for."""
     n_actions, n_steps = domain.n_actions or 1, int(tuples.step.max()) + 1
     mains, rows = _main_effects(tuples, domain, _FEWEST * n_steps * n_actions), _sample(tuples)
@@ -67,6 +80,20 @@ def selected_features(tuples: Transitions, domain: Domain) -> CovariateFeatures:
             break
         terms, added = terms + newest, added + newest
     return _features(terms, tuples, domain)
+
+
+def kernel_features(tuples: Transitions, domain: Domain, given: Any = None) -> Features:
+    """Those that were `given` as the setting `features`, or else the default ones."""
+    given = given if getattr(given, "from_data", False) else KernelFeatures()
+    return as_features(given, domain.horizon or 1, domain.n_actions, tuples.state[:1])
+
+
+#: The features that can be fitted to covariates, by the name that a policy's file records.
+BASES: dict[str, Callable[[Transitions, Domain, Any], Features]] = {
+    "selected": selected_features,
+    "linear": linear_features,
+    "kernel": kernel_features,
+}
 
 
 def _degree(term: Term) -> int:
@@ -102,14 +129,15 @@ def _splines(rows: Transitions, numbers: list[int], n_actions: int) -> list[Term
 def _outcome(features: CovariateFeatures, rows: Transitions) -> Floats:
     """(n,): r + V(s') less its step's mean, for the V of a few rounds of pooled Q-iteration."""
     assert rows.reward is not None
-    outcome, going_on = rows.reward, ~rows.terminated
+    outcome = rows.reward
     if rounds := min(features.horizon - 1, _STAGES):
-        here, there = features.psi(rows.state), features.psi(rows.next_state)
-        taken = [rows.action == action for action in np.unique(rows.action)]
-        inverses = [np.linalg.pinv(here[x].T @ here[x], _ROUNDING, hermitian=True) for x in taken]
-        for _ in range(rounds):
-            weights = [y @ ((x * outcome) @ here) for x, y in zip(taken, inverses, strict=True)]
-            outcome = rows.reward + going_on * (np.array(weights) @ there.T).max(axis=0)
+        fit = linear_fit(features, NO_RIDGE, stationary=True)
+        fit.add(replace(rows, outcome=Outcome.ENDED * rows.terminated, weight=None))
+        # An action that was never logged keeps these values, and so is not the best.
+        least = min(outcome.min(), 0) * np.arange(rounds, 0, -1, dtype=np.float64)
+        following = fit.sweep(Unclipped.around(least)).value(fit.successors(0).at_step(0))
+        outcome = outcome.copy()
+        outcome[~rows.terminated] += following
     means = np.bincount(rows.step, outcome) / np.bincount(rows.step).clip(1)
     centred: Floats = outcome - means[rows.step]
     return centred
@@ -207,7 +235,7 @@ def _forward(
                 break
             chosen.append(int(excess.argmax()))
         best, root = chosen[rank], np.sqrt(inverse[:, chosen[rank], None])
-        row = root * (grams[:, best] - np.einsum("gj,gjk->gk", factor[:, :, best], factor))
+        row = root * (grams[:, best] - (factor[:, None, :rank, best] @ factor[:, :rank])[:, 0])
         explained, factor[:, rank] = root * cross[:, :, best], row
         left, squares = left - row**2, squares - explained**2
         cross = cross - explained[..., None] * row[:, None]
@@ -219,36 +247,13 @@ def fitted_propensities(features: Features, tuples: Transitions) -> Floats:
 
     It is truncated at 1 / sqrt(rows), so that no one row can decide an estimate.
     """
-    from scipy.special import softmax
-
-    chances = np.empty(len(tuples))
+    chances, units = np.empty(len(tuples)), Units(np.ones(features.dim))
     for h, rows in tuples.by_step():
         sample = _sample(rows)
-        weights = _logit(features.psi(sample.state), sample.action, features.n_actions)
-        blocks = np.array_split(rows.state, len(rows) // _SAMPLE + 1)
-        fitted = np.concatenate([softmax(features.psi(x) @ weights, 1) for x in blocks])
+        points = points_of(features, h, sample.state, shared=True)
+        weights = likeliest_weights(points, sample.action, 1.0, units)
+        points = points if sample is rows else points_of(features, h, rows.state)
+        fitted = chances_under(Softmax(), points, points.linear(weights))
         taken = fitted[np.arange(len(rows)), rows.action]
         chances[tuples.step == h] = taken.clip(len(rows) ** -0.5 / features.n_actions)
     return chances
-
-
-def _logit(psi: Floats, actions: Ints, n_actions: int) -> Floats:
-    """(m, A): the likeliest weights under a standard normal prior."""
-    from scipy.optimize import minimize
-
-    # Whitened terms need few iterations.
-    whitener = np.linalg.inv(np.linalg.cholesky(psi.T @ psi + np.eye(psi.shape[1])))
-    white = whitener @ psi.T
-    taken = (actions == np.arange(n_actions)[:, None]) @ white.T
-
-    def loss(flat: Floats) -> tuple[float, Floats]:
-        weights = flat.reshape(n_actions, -1)
-        scores, raw = weights @ white, weights @ whitener
-        odds = np.exp(scores - (top := scores.max(axis=0)))
-        value = np.sum(np.log(total := odds.sum(axis=0)) + top) - np.sum(taken * weights)
-        slope = (odds / total) @ white.T - taken + raw @ whitener.T
-        return float(value + np.sum(raw**2) / 2), slope.ravel()
-
-    found = minimize(loss, np.zeros(taken.size), jac=True, method="L-BFGS-B")
-    weights: Floats = (found.x.reshape(n_actions, -1) @ whitener).T
-    return weights

@@ -70,7 +70,7 @@ class CrossFitting:
         self._values, self._problem, self._level = values, values.problem, level
         self._agent, self._provenance = fitted_by(given), getattr(given, "provenance", {})
         # A policy on covariates is refitted in its own class, such as the linear one.
-        self._fitting = values.problem.for_policy(self._provenance.get("features", "selected"))
+        self._fitting = values.problem.on_basis(self._provenance.get("features"))
         self._done: dict[int, _CrossFit | None] = {}
         problem, rng = self._problem, np.random.default_rng(0)
         weights = problem.features.dim * (1 if problem.stationary else problem.horizon)
@@ -78,9 +78,10 @@ class CrossFitting:
         rank = rng.permutation(n := problem.units[-1] + 1)[problem.units[problem.rows]]
         self._sample = rank < max(self._share * n, _FOLDS)
         self._folds = [self._sample & (rank % _FOLDS == k) for k in np.unique(rank % _FOLDS)]
-        # Policies are compared in these rows' states. Pooled rows are dealt out among the steps.
+        # Policies are compared in these rows' states. Pooled rows are dealt out among the steps,
+        # unless there is no horizon, and so one rule for all.
         rows = problem.tuples[rng.permutation(len(problem.tuples))[:_MOST_COMPARED_ROWS]]
-        if problem.stationary:
+        if problem.stationary and not problem.beyond_horizon:
             rows.step = np.arange(len(rows)) % problem.horizon
         features, by_step = problem.features, list(rows.by_step())
         self._compared = [points_of(features, h, part.state) for h, part in by_step]
@@ -120,8 +121,6 @@ class CrossFitting:
                 policy = self._refitted(agent, np.ones(len(problem.tuples), np.bool_))
             return [(agent, self._chances(policy))]
         penalties = _PENALTIES if self._share == 1 else _PENALTIES[:1]  # Then they matter little.
-        if problem.gamma < 1:
-            fit = self._values.model.refitted(problem.ending_by_chance()).fit
         return [(PEVI(x), self._chances(fit.sweep(problem.ranges.bounds, -x))) for x in penalties]
 
     def _cross_fit(self, agent: Agent, fitted: Floats, own: Influence) -> _CrossFit | None:
@@ -199,8 +198,8 @@ class CrossFitting:
             share = blend if blended else values.supports[q.h]
             return mapped(completed, own, share, prior, advantages)
 
-        bounds = values.unclipped(centres)
-        return lambda blended: values.adjusted(route.backup, partial(adjust, blended), bounds)
+        sweep = partial(values.model.fit.sweep, values.unclipped(centres), backup=route.backup)
+        return lambda blended: sweep(adjust=partial(adjust, blended))
 
     def _refitted(self, agent: Agent, kept: Bools) -> BasePolicy:
         seed = self._provenance.get("seed", 0)

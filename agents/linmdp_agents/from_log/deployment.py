@@ -6,14 +6,13 @@ from typing import Unpack
 
 import numpy as np
 
-from linmdp_agents.from_log.describing import describe
 from linmdp_agents.from_log.design import Stage, last_known_step, stage_design
 from linmdp_agents.from_log.display import Summarised, percent, shown_bound
 from linmdp_agents.from_log.fitting import by_codes, in_names
 from linmdp_agents.from_log.gap import bound_of
 from linmdp_agents.from_log.interval import checked_chance
 from linmdp_agents.from_log.model import EmpiricalModel
-from linmdp_agents.from_log.problem import LogSettings
+from linmdp_agents.from_log.problem import LogSettings, describe
 from linmdp_agents.from_log.values import WORST, Values
 from linmdp_agents.least_squares import maximum
 from linmdp_envs import Dataset, Mixture, Outcome, Transitions, checks

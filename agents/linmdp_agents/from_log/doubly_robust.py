@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linmdp_agents.from_log.ranges import check_propensities
 from linmdp_agents.from_log.values import Following, Values, margin
 from linmdp_agents.least_squares.points import points_of
 from linmdp_envs import Policy
@@ -64,7 +63,6 @@ def doubly_robust(
         return None
     if (n := len(problem.first_rows)) < 2:
         return None
-    check_propensities(log)
     halves = [Values(problem.part(problem.units[problem.rows] % 2 != half)) for half in (0, 1)]
 
     estimates, weights = np.zeros(n), np.zeros(n)
@@ -81,7 +79,7 @@ def _by_episode(halves: list[Values], policy: Policy, centres: Floats, n: int) -
     """(4, n, H): the arguments of `episode_estimates`."""
     problem, (low, high, _) = halves[0].problem, halves[0].bounds
     log, features, states = problem.log, problem.features, problem.log.transitions.state
-    assert log.propensity is not None and log.reward is not None
+    assert log.reward is not None
     columns = np.zeros((4, n, problem.horizon))
     columns[0] = 1
     for half, values in enumerate(halves):
@@ -95,7 +93,7 @@ def _by_episode(halves: list[Values], policy: Policy, centres: Floats, n: int) -
             points, taken = points_of(features, h, here), (at, log.action[rows])
             chances = Following(policy).chances(points)
             q = fitted.q_function(points).clip(low[h], high[h])
-            ratios, v = chances[taken] / log.propensity[rows], (chances * q).sum(axis=1)[at]
+            ratios, v = chances[taken] / problem.propensities[rows], (chances * q).sum(axis=1)[at]
             columns[:, problem.units[rows], h] = ratios, log.reward[rows], q[taken], v
     columns[1:] *= problem.gamma ** np.arange(problem.horizon)
     return columns

@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from linmdp_agents.from_log.describing import describe, kind_of_features, only
-from linmdp_agents.from_log.problem import LogSettings, Problem
+from linmdp_agents.from_log.model import discounted
+from linmdp_agents.from_log.problem import LogSettings, Problem, describe, only
 from linmdp_agents.from_log.ranges import Range
 from linmdp_agents.least_squares import Bounds, FittedPolicy
 from linmdp_agents.least_squares.bounds import Unclipped
@@ -30,7 +30,6 @@ from linmdp_envs.policies import BasePolicy, PolicyLike, as_policy, tabulate
 OFFLINE_AGENTS: dict[str, Any] = {x.__name__: x for x in (PEVI, FQI, VAPVI, BehaviourCloning)}
 #: The agent behind each living policy. As an attribute, it could keep the policy from pickling.
 _FITTED_BY: WeakKeyDictionary[BasePolicy, Agent] = WeakKeyDictionary()
-_LEAST_RIDGE = 1e-7
 
 
 def fit_policy(
@@ -52,18 +51,15 @@ def fit_policy(
             f"{name} learns by playing, but fit_policy has only a log: use an offline agent, such "
             "as PEVI(), or one with traits = Traits(plays=False)"
         )
-    if settings.get("stationary") is None and traits.stationary:
-        settings["stationary"] = True
-    if settings.get("gamma") is None and getattr(log, "stationary", False):
-        settings["gamma"] = None if settings.get("horizon") else getattr(agent, "gamma", None)
-    problem, seed = describe(log, to_fit=True, **settings), checks.integer("seed", seed, 0)
-    kind = kind_of_features(problem.log, settings)
-    is_control = kind == "selected" and problem.is_control and problem.stationary
-    if is_control and isinstance(agent, DiscountingAgent):
-        problem = problem.for_policy(kind := "kernel")
+    if getattr(log, "stationary", False):  # A log with no steps is pooled in any case.
+        if settings.get("gamma") is None and not settings.get("horizon"):
+            settings["gamma"] = getattr(agent, "gamma", None)
+    elif settings.get("stationary") is None:
+        settings["stationary"] = traits.stationary
+    problem, seed = describe(log, agent=agent, **settings), checks.integer("seed", seed, 0)
     provenance: dict[str, Any] = {"agent": name, "seed": seed, "log": fingerprint(problem)}
-    if kind in ("linear", "kernel"):
-        provenance["features"] = kind
+    if problem.basis:
+        provenance["features"] = problem.basis
     if type(agent) is OFFLINE_AGENTS.get(name) and is_dataclass(agent):
         chosen = asdict(agent)
         if all(isinstance(x, str | int | float | None) for x in chosen.values()):
@@ -104,7 +100,7 @@ def learnt(agent: Agent, problem: Problem, seed: int = 0) -> BasePolicy:
         if isinstance(agent, DiscountingAgent) and (problem.beyond_horizon or features.from_data):
             agent = replace(agent, gamma=problem.gamma)
         elif isinstance(agent, LinearAgent):
-            tuples = problem.ending_by_chance()
+            tuples = discounted(tuples, problem.gamma)
         else:
             raise ValueError(f"to be fitted with gamma, {type(agent).__name__} needs its own gamma")
     if problem.stationary:
@@ -112,8 +108,7 @@ def learnt(agent: Agent, problem: Problem, seed: int = 0) -> BasePolicy:
             agent = replace(agent, stationary=True)
         tuples = with_steps(tuples, problem.horizon, bool(traits_of(agent).stationary))
     elif features.by_action and type(agent) is FQI and agent.gamma is None:
-        # The Q-learning of treatment regimes is ordinary least squares, and clips nothing.
-        agent = replace(agent, ridge=_LEAST_RIDGE) if agent.ridge == FQI.ridge else agent
+        # The Q-learning of treatment regimes is plain least squares, and clips nothing.
         bounds = Unclipped.around(bounds.low[:-1])
     loop = _LogLoop(features, np.random.default_rng(seed), tuples, problem.ranges.reward, bounds)
     if (policy := agent.learn(loop)) is None:

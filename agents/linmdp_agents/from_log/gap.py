@@ -8,7 +8,6 @@ from typing import Unpack
 
 import numpy as np
 
-from linmdp_agents.from_log.describing import describe
 from linmdp_agents.from_log.interval import (
     assessed,
     check_features,
@@ -17,7 +16,7 @@ from linmdp_agents.from_log.interval import (
     interval_of,
 )
 from linmdp_agents.from_log.misfit import REMEDY, FeatureCheck
-from linmdp_agents.from_log.problem import LogSettings
+from linmdp_agents.from_log.problem import LogSettings, describe
 from linmdp_agents.from_log.values import BEST, NO_EPISODES, WORST, Route, Values, margin
 from linmdp_agents.least_squares import FittedPolicy, maximum
 from linmdp_agents.least_squares.backups import Backup
@@ -80,7 +79,7 @@ def bound_of(
     leaving = max(leaving, *(route.leaving.sum() for _, route in routes))
     if leaving > NO_EPISODES and not problem.ranges.known:
         return NoBound.because("the log lacks some actions: give the range of rewards or returns")
-    if any(route.extrapolates for _, route in routes + best):
+    if any(route.first_beyond is not None for _, route in routes + best):
         least, most = problem.ranges.of_value
         if not problem.ranges.known:
             return NoBound.because("the policy that looks best takes a covariate beyond the log")

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from linmdp_agents.from_log.cross_fitting import CrossFitting, Optimism
-from linmdp_agents.from_log.describing import describe
 from linmdp_agents.from_log.display import Summarised, percent, rounded
 from linmdp_agents.from_log.doubly_robust import ByEpisode, Estimate, doubly_robust
 from linmdp_agents.from_log.misfit import REMEDY, FeatureCheck, cells_of, lack_of_fit
-from linmdp_agents.from_log.problem import LogSettings, Problem
+from linmdp_agents.from_log.problem import LogSettings, Problem, describe
 from linmdp_agents.from_log.ranges import Range
 from linmdp_agents.from_log.values import (
     BEST,
@@ -178,9 +177,25 @@ def improvement(
     )
     baseline = others[0] if others else _behaviour(values, level)
     least, most = values.problem.ranges.of_value
-    gain = interval_of(values, found.less(baseline), level, (least - most, most - least), _TRUSTED)
+    difference = _paired(values, found.less(baseline), level)
+    gain = interval_of(values, difference, level, (least - most, most - least), _TRUSTED)
     alone = interval_of(values, baseline, level, (least, most))
     return Improvement(**vars(gain), baseline=alone.value)
+
+
+def _paired(values: Values, difference: Assessment, level: float) -> Assessment:
+    """Policies that are nearly the same share their selection bias, and it cancels.
+
+    However they were chosen, their difference errs by at most sqrt(chi-squared) of its standard
+    errors, with a degree for each weight (Scheffe 1953). That replaces any larger correction.
+    """
+    from scipy.special import chdtri
+
+    weights = values.problem.horizon * values.problem.features.dim
+    most = math.sqrt(chdtri(weights, 1 - level) * difference.typical.variance(values, level))
+    if most >= max(difference.optimism.low, difference.pessimism.low):
+        return difference
+    return difference._replace(optimism=Optimism(low=most), pessimism=Optimism(low=most))
 
 
 def _behaviour(values: Values, level: float) -> Assessment:

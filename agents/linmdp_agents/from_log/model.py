@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import cast
@@ -33,7 +33,7 @@ from linmdp_agents.least_squares.functions import (
 )
 from linmdp_agents.least_squares.points import all_points, points_of
 from linmdp_agents.loop.logs import reward_free_tuples
-from linmdp_envs import Dataset, Features, TableFeatures, Transitions, checks
+from linmdp_envs import Dataset, Features, Outcome, TableFeatures, Transitions, checks
 from linmdp_envs.arrays import Floats, frozen
 from linmdp_envs.available import AvailableLike, as_available
 from linmdp_envs.domain import Domain, Names
@@ -42,6 +42,9 @@ from linmdp_envs.policies import Mixture, as_policy
 from linmdp_envs.transitions import PlainRows
 
 Log = Dataset | Transitions | None
+#: From an occupancy to the mean feature that the regression carries on, and any mass that goes
+#: straight to its successors.
+Split = Callable[[WeightedPoints], tuple[Floats, Floats | None]]
 #: Only enough to invert a Gram matrix, for uses in which shrinkage would be a bias.
 NO_RIDGE = 1e-9
 #: Where states never repeat, a summary keeps about this many rows for each direction of each step.
@@ -102,9 +105,12 @@ class EmpiricalModel:
         if tuples is not None:
             self.add(tuples)
 
-    def add(self, tuples: Transitions) -> None:
-        """Add tuples to the regressions, and their first states to the start distribution."""
-        self.fit.add(tuples)
+    def add(self, tuples: Transitions, gamma: float = 1.0) -> None:
+        """Add tuples to the regressions, and their first states to the start distribution.
+
+        With `gamma`, every sweep and occupancy of the model is discounted.
+        """
+        self.fit.add(discounted(tuples, gamma))
         self._batches.append(tuples)
         if self.fit.stationary:
             self._counts += np.bincount(tuples.ended(self.horizon), minlength=2)
@@ -180,17 +186,18 @@ class EmpiricalModel:
         return self if is_quick else self.refitted(self.summary())
 
     def occupancies(
-        self, policy: StepFunction, steps: int
+        self, policy: StepFunction, steps: int, split: Split | None = None
     ) -> Iterator[tuple[WeightedPoints, Floats]]:
         """Yield each step's occupancy and mean feature. `policy` gives action probabilities."""
         points, weights = self.start
         for h in range(steps):
             chances = policy(points) if len(points) else np.zeros((0, self.features.n_actions))
             occupancy = WeightedPoints(points, weights[:, None] * chances)
-            mean = points.mean(occupancy.weights)
+            mean, direct = split(occupancy) if split else (points.mean(occupancy.weights), None)
             yield occupancy, mean
             if h + 1 < steps:
                 points, weights = self.fit.push(h, mean)
+                weights = weights if direct is None else weights + direct
 
     def value(self, fitted: FittedPolicy) -> float:
         """What a sweep expects to earn from the start."""
@@ -271,6 +278,16 @@ class EmpiricalModel:
             return np.array([rows.min(axis=1), rows.max(axis=1)])
         paid = (reward(x) if len(x := self.seen(h)) else np.zeros(1) for h in range(steps))
         return np.transpose([(rewards.min(), rewards.max()) for rewards in paid])
+
+
+def discounted(tuples: Transitions, gamma: float) -> Transitions:
+    """The tuples, with a discount as the chance 1 - gamma of an ending after each."""
+    if gamma == 1:
+        return tuples
+    weight = np.ones(len(tuples)) if tuples.weight is None else tuples.weight
+    ended = replace(tuples, outcome=np.full(len(tuples), Outcome.ENDED))
+    shares = (tuples, gamma), (ended, 1 - gamma)
+    return Transitions.concatenate([replace(x, weight=share * weight) for x, share in shares])
 
 
 def restricted(

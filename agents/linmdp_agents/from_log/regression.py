@@ -11,7 +11,7 @@ from linmdp_agents.least_squares import LinearFit, Points, WeightedPoints
 from linmdp_agents.least_squares.gram import Gram
 from linmdp_agents.least_squares.points import points_of, row_blocks
 from linmdp_envs import Transitions
-from linmdp_envs.arrays import Floats, Ints, States
+from linmdp_envs.arrays import Floats, Ints
 
 #: Eigenvalues of the Gram matrix below this share of the largest are rounding errors.
 _ZERO_EIGENVALUE = 1e-12
@@ -69,29 +69,32 @@ class Regression:
             leverage[rows] = np.einsum("nd,nd->n", whitened, whitened)
         return leverage.clip(0, 1)
 
-    def is_beyond(self, states: States, mass: Floats) -> bool:
-        """Whether the mean of some weighted states lies beyond what the rows can stand in for.
+    def state_ratios(self, mean: Floats) -> Floats:
+        """(n,): the weights, linear in psi, that give the rows' states an occupancy's mean psi."""
+        n_actions = self._fit.features.n_actions
+        slopes = self._state_inverse @ mean.reshape(n_actions, -1).sum(axis=0)
+        return np.asarray(self.design @ np.tile(slopes, n_actions))
 
-        Importance weights, truncated at sqrt(n) as in Ionides (2008), can move a column's mean
-        at most to that of its sqrt(n) most extreme rows. Noise is allowed two standard errors,
-        but at most half a standard deviation, since extrapolation itself inflates the weights.
+    def is_beyond(self, mean: Floats) -> bool:
+        """Whether a distribution's mean psi has more leverage than all but sqrt(n) rows.
+
+        Then no importance weights that are truncated at sqrt(n), as in Ionides (2008), reach it.
+        A leverage below 1 / sqrt(n) is harmless, since it rests on more than sqrt(n) rows.
         """
-        if not len(self.rows):
+        features, root = self._fit.features, math.isqrt(len(self.rows))
+        psi = mean.reshape(features.n_actions, -1).sum(axis=0)
+        if (leverage := psi @ self._state_inverse @ psi) * root <= 1:
             return False
-        low, high, spread = self._columns
-        total, sums = mass.sum(), mass @ states.reshape(len(states), len(low))
-        excess = np.maximum(total * low - sums, sums - total * high)
-        noise = min(2 * float(np.linalg.norm(mass)), 0.5) * spread
-        return bool(total > 0 and (excess > noise)[spread > 0].any())
+        blocks = (features.psi(self.tuples.state[x]) for x in row_blocks(len(self.rows), features))
+        own = np.concatenate([np.vecdot(x @ self._state_inverse, x) for x in blocks])
+        return bool(np.sum(own > (1 - _ROUNDING) * leverage) < root)
 
     @cached_property
-    def _columns(self) -> tuple[Floats, Floats, Floats]:
-        """Each column's mean in its sqrt(n) lowest and highest rows, and its standard deviation."""
-        n, k = len(self.rows), math.isqrt(len(self.rows))
-        columns = np.array(self.tuples.state.reshape(n, -1).T, np.float64, order="C")
-        columns.partition([k - 1, n - k])
-        spread = (columns - columns[:, :1]).std(axis=1)  # Exactly 0 for a constant.
-        return columns[:, :k].mean(axis=1), columns[:, -k:].mean(axis=1), spread
+    def _state_inverse(self) -> Floats:
+        """(m, m): the pseudoinverse of the sum of psi psi', whatever the rows' actions."""
+        n_actions, sums = self._fit.features.n_actions, self.gram.sums
+        blocks = sums.reshape(n_actions, len(sums) // n_actions, n_actions, -1)
+        return np.linalg.pinv(np.einsum("aiaj->ij", blocks), _ZERO_EIGENVALUE, hermitian=True)
 
     def fitted(self, targets: Floats) -> Floats:
         """(n,): the least-squares fit to one target per row."""

@@ -23,9 +23,8 @@ from linmdp_agents.least_squares import (
     StepFunction,
     StepQ,
     WeightedPoints,
-    mapped,
 )
-from linmdp_agents.least_squares.backups import Adjustment, Backup
+from linmdp_agents.least_squares.backups import Backup
 from linmdp_agents.least_squares.bounds import Unclipped
 from linmdp_agents.least_squares.functions import Linear
 from linmdp_agents.least_squares.points import row_blocks
@@ -99,7 +98,7 @@ class Values:
         if problem.tuples.reward is None:
             raise ValueError("the log has no rewards, so it says nothing of any policy's value")
         self.problem, self.bounds = problem, problem.ranges.bounds
-        self.model = model = problem.model(NO_RIDGE)
+        self.model = model = problem.model(NO_RIDGE, problem.gamma)
         self._spans_constant = model.fit.survey.spans_constant
         most = most_leverage or (MOST_LEVERAGE if problem.ranges.known else np.inf)
         supports = {step: Support(step.gram, most) for step in dict.fromkeys(model.steps)}
@@ -125,21 +124,8 @@ class Values:
             linear = as_linear(q, 0.0 if noise is None else noise[q.h])
             return Completed(linear, self.supports[q.h], assumed, limits)
 
-        return self.adjusted(backup, adjust, self.bounds if clipped else self.unclipped(centres))
-
-    def adjusted(self, backup: Backup, adjust: Adjustment, bounds: Bounds) -> FittedPolicy:
-        """The model's sweep, under the problem's discount."""
-        fit, gamma, steps = self.model.fit, self.problem.gamma, list[StepFunction]()
-        if gamma == 1:
-            return fit.sweep(bounds, backup=backup, adjust=adjust)
-
-        def as_seen_a_step_before(q: StepQ) -> StepFunction:
-            steps.append(adjust(q))
-            return mapped(lambda x: gamma * x.clip(bounds.low[q.h], bounds.high[q.h]), steps[-1])
-
-        centres = Unclipped.around(bounds.centres(self._spans_constant, logged=True))
-        fit.sweep(centres, backup=backup, adjust=as_seen_a_step_before)
-        return FittedPolicy(fit.features, steps[::-1], bounds, backup)
+        bounds = self.bounds if clipped else self.unclipped(centres)
+        return self.model.fit.sweep(bounds, backup=backup, adjust=adjust)
 
     def unclipped(self, centres: Floats | None = None) -> Bounds:
         """Bounds that never clip. `centres` would bias features that cannot express a constant."""
@@ -220,6 +206,7 @@ class Route:
 
     def __init__(self, values: Values, policy: Policy, checked: bool = True) -> None:
         self.values, self.backup, model = values, Following(policy), values.model
+        self._checked = checked
         # A row's weight is its feature times the step's direction (d,), plus any prior weight.
         self._directions: list[Floats] = []
         self._priors: dict[int, Floats] = {}
@@ -227,31 +214,20 @@ class Route:
         #: negative part. Regression weights can be negative, and there a lower value raises the
         #: estimate.
         self.leaving, self.negative = np.zeros((2, model.horizon))
-        points, arriving = model.start
-        #: Whether the policy drives a covariate beyond the log. All that follows is then unknown,
-        #: so it counts in both arrays above, and an interval widens by its whole range.
-        self.extrapolates = False
-        is_watched = checked and values.problem.is_reweighted
+        #: The first step at which the policy has driven the covariates beyond the log. All that
+        #: follows is unknown, so it counts in both arrays above.
+        self.first_beyond: int | None = None
+        occupancies = model.occupancies(self.backup.chances, model.horizon, self._split)
         for h, (step, support) in enumerate(zip(model.steps, values.supports, strict=True)):
-            with points.holding_features():
-                mass = arriving[:, None] * self.backup.chances(points)
-                mean = support.covered_mean(WeightedPoints(points, mass))
+            with model.seen(h).holding_features():
+                (points, mass), mean = next(occupancies)
+            self._directions.append(step.gram.solve(mean))
             lost = mass * support(points)
             self.leaving[h], self.negative[h] = np.abs(lost).sum(), -lost.clip(max=0).sum()
-            if is_watched and not self.extrapolates and step.is_beyond(points.states, arriving):
-                self.leaving[h] = self.negative[h] = arriving.sum()
-                self.extrapolates = True
+            if h == self.first_beyond:
+                self.leaving[h] = self.negative[h] = mass.sum()
             if checked:
                 self._check_allowed(points, np.abs(mass).sum(axis=1, keepdims=True))
-            if values.problem.is_reweighted and len(step.rows):
-                self._priors[h] = self._importance_weights(h, mean)
-                mean = mean - self._priors[h] @ step.design
-            self._directions.append(step.gram.solve(mean))
-            if h + 1 < model.horizon:
-                points, arriving = model.fit.push(h, mean)
-                if h in self._priors:
-                    arriving = arriving + self._priors[h][step.going_on]
-                arriving = values.problem.gamma * arriving
 
     def weights(self, h: int) -> Floats:
         """(n,): those of a step's rows. Their features add up to the policy's mean feature."""
@@ -259,19 +235,24 @@ class Route:
         weights: Floats = step.weights * (step.design @ self._directions[h])
         return weights + self._priors.get(h, 0.0)
 
-    def _importance_weights(self, h: int, mean: Floats) -> Floats:
-        """Marginal importance weights: the states' density ratio, linear in psi, times pi / b.
+    def _split(self, occupancy: WeightedPoints) -> tuple[Floats, Floats | None]:
+        """Only covered mass goes on. On covariates, marginal importance weights carry it first.
 
-        They make the estimate doubly robust (Kallus and Uehara 2020).
+        They are the states' density ratio times pi / b, which makes the estimate doubly robust
+        (Kallus and Uehara 2020). The regression carries what they miss of the mean feature.
         """
-        problem, step = self.values.problem, self.values.model.steps[h]
-        n_actions, points = problem.features.n_actions, step.points.at_step(h)
-        blocks = step.gram.sums.reshape(n_actions, len(mean) // n_actions, n_actions, -1)
-        slopes = np.linalg.lstsq(np.einsum("aiaj->ij", blocks), mean.reshape(n_actions, -1).sum(0))
-        chances = step.taken(among(chances_at(self.backup.policy, points), points.allowed))
-        ratios = chances / problem.propensities[problem.rows[step.rows]]
-        weights: Floats = step.weights * ratios * (step.design @ np.tile(slopes[0], n_actions))
-        return weights
+        problem, h = self.values.problem, occupancy.points.h
+        step, mean = self.values.model.steps[h], self.values.supports[h].covered_mean(occupancy)
+        if not (problem.is_reweighted and len(step.rows)):
+            return mean, None
+        points, mass = step.points.at_step(h), occupancy.weights.sum()
+        is_watched = self._checked and self.first_beyond is None and mass > NO_EPISODES
+        if is_watched and step.is_beyond(mean / mass):
+            self.first_beyond = h
+        chances = among(chances_at(self.backup.policy, points), points.allowed)
+        ratios = step.taken(chances) / problem.propensities[problem.rows[step.rows]]
+        self._priors[h] = prior = step.weights * step.state_ratios(mean) * ratios
+        return mean - prior @ step.design, problem.gamma * prior[step.going_on]
 
     def _check_allowed(self, points: Points, reached: Floats) -> None:
         if (allowed := points.allowed) is None or isinstance(self.backup.policy, UniformPolicy):
@@ -345,8 +326,7 @@ class Influence(NamedTuple):
         if problem.is_reweighted:
             # Add the doubly robust correction, the weighted sum of residuals. It is 0 without
             # importance weights.
-            value += (correction := float(errors.sum()))
-            terms -= correction * np.bincount(units[problem.rows], None, len(terms)) / len(errors)
+            value += float(errors.sum())
         return cls(value, terms, unobserved, fall, rise, summed, targets)
 
     def less(self, other: "Influence") -> "Influence":
@@ -356,9 +336,12 @@ class Influence(NamedTuple):
         fall, rise = np.maximum(gain.fall, -gain.rise), np.maximum(gain.rise, -gain.fall)
         return gain._replace(fall=fall, rise=rise)
 
-    def limits(self, values: Values, level: float) -> Range:
+    def variance(self, values: Values, level: float) -> float:
         terms = values.inflation(level) * self.by_episode
-        variance = float(terms @ terms + self.unobserved @ self.unobserved)
+        return float(terms @ terms + self.unobserved @ self.unobserved)
+
+    def limits(self, values: Values, level: float) -> Range:
+        variance = self.variance(values, level)
         below, above = (margin(variance, float(x.max()), level) for x in (self.fall, self.rise))
         return self.value - below, self.value + above
 

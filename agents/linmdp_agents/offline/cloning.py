@@ -6,12 +6,14 @@ import numpy as np
 
 from linmdp_agents.least_squares import FittedPolicy, Points, Softmax, StepQ, maximum
 from linmdp_agents.least_squares.functions import zero
+from linmdp_agents.least_squares.gram import DenseGram
+from linmdp_agents.least_squares.points import points_of
 from linmdp_agents.least_squares.ridge import LinearEstimate
-from linmdp_agents.least_squares.survey import Survey
+from linmdp_agents.least_squares.survey import Survey, Units
 from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_agents.settings import LinearAgent
 from linmdp_envs import Features, Policy, Transitions, checks
-from linmdp_envs.arrays import Floats
+from linmdp_envs.arrays import Floats, Ints
 from linmdp_envs.checks import setting
 
 #: The logit of an action that was never taken, whose exp is 0.
@@ -51,23 +53,28 @@ class BehaviourCloning(LinearAgent):
             return np.where(counts > 0, np.log(counts.clip(1)), _NEVER)
         survey = Survey(features)
         survey.see(h, tuples.state)
-        points, units = Points(features, h, tuples.state), survey.units
-        barred = points.masked(zero(points))
-        weights = _likeliest_weights(units.standardised(points.phi), barred, tuples, self.ridge)
-        return units.raw_weights(weights)
+        points = points_of(features, h, tuples.state, shared=True)
+        return likeliest_weights(points, tuples.action, self.ridge, survey.units)
 
 
-def _likeliest_weights(phi: Floats, barred: Floats, tuples: Transitions, ridge: float) -> Floats:
+def likeliest_weights(points: Points, actions: Ints, ridge: float, units: Units) -> Floats:
+    """(d,): the multinomial logit of an action at each point, among those that are allowed."""
     from scipy.optimize import minimize
-    from scipy.special import logsumexp
 
-    taken = phi[np.arange(len(tuples)), tuples.action].sum(axis=0)
+    n_actions, barred = points.features.n_actions, points.masked(zero(points))
+    taken = points.mean(1.0 * (actions[:, None] == np.arange(n_actions)))
+    # Whitened features need few iterations.
+    sums = points.second_moment(np.full(barred.shape, 1 / n_actions))
+    whitener = DenseGram(sums, ridge, units).whitener
 
-    def loss(weights: Floats) -> tuple[float, Floats]:
-        scores = phi @ weights + barred
-        normalisers = logsumexp(scores, axis=1, keepdims=True)
-        expected = np.tensordot(np.exp(scores - normalisers), phi, 2)
-        value = normalisers.sum() - taken @ weights + ridge / 2 * weights @ weights
-        return float(value), expected - taken + ridge * weights
+    def loss(whitened: Floats) -> tuple[float, Floats]:
+        weights = whitened @ whitener
+        # NumPy reduces a short axis faster when it is first.
+        scores = np.ascontiguousarray((points.linear(weights) + barred).T)
+        odds = np.exp(scores - (top := scores.max(axis=0)))
+        total, pull = odds.sum(axis=0), ridge * units.penalty @ weights
+        value = np.sum(np.log(total) + top) + (pull / 2 - taken) @ weights
+        return float(value), whitener @ (points.mean((odds / total).T) - taken + pull)
 
-    return minimize(loss, np.zeros(phi.shape[2]), jac=True, method="L-BFGS-B").x
+    found: Floats = minimize(loss, np.zeros(len(taken)), jac=True, method="L-BFGS-B").x
+    return found @ whitener
