@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -44,6 +44,8 @@ class Policy(Protocol):
 
 #: A `Policy`, (H, S) actions or (H, S, A) probabilities. Without H, an array serves every step.
 MarkovPolicy: TypeAlias = Policy | NDArray[Any]
+#: From a state, or a step and a state, to an action or to a mapping from actions to chances.
+RuleFunction: TypeAlias = Callable[..., Any]
 
 
 def greedy(q: Floats) -> Floats:

@@ -21,12 +21,12 @@ from linmdp_envs.policies.base import (
     BasePolicy,
     MarkovPolicy,
     Policy,
+    RuleFunction,
     TabularPolicy,
     asked_everywhere,
     is_policy,
     record_of,
 )
-from linmdp_envs.rules import Lookup, RuleFunction, VectorRule, rows_of
 from linmdp_envs.storage.archive import Record, compact
 from linmdp_envs.storage.atomic import PathLike
 
@@ -176,15 +176,8 @@ def as_policy(given: Any, domain: Domain | None = None, visited: Bools | None = 
         policy = given
     elif is_policy(given):
         policy = Adapted(given)
-    elif callable(given) and not (domain and domain.n_states):
-        if domain is None or not domain.n_actions:
-            raise ValueError(
-                "a function needs a log or a model to define its states and actions: pass it "
-                "with one, or use an object with a method probabilities(h, observations)"
-            )
-        policy = Adapted(VectorRule(given, domain)).labelled(domain=domain)
     elif callable(given) or isinstance(given, Mapping):
-        policy = from_rows(rows_of(given, domain or Domain(), visited), domain)
+        policy = _from_rule(given, domain, visited)
     elif hasattr(given, "columns"):
         policy = from_rows(given, domain)
     else:
@@ -201,20 +194,26 @@ def as_policy(given: Any, domain: Domain | None = None, visited: Bools | None = 
     return policy.labelled(policies=tuple(matched), _members=matched, domain=domain)
 
 
+def _from_rule(rule: Any, domain: Domain | None, visited: Bools | None) -> BasePolicy:
+    from linmdp_envs.policies.rules import VectorRule, rows_of
+
+    if not callable(rule) or (domain and domain.n_states):
+        return from_rows(rows_of(rule, domain or Domain(), visited), domain)
+    if domain is None or not domain.n_actions:
+        raise ValueError(
+            "a function needs a log or a model to define its states and actions: pass it "
+            "with one, or use an object with a method probabilities(h, observations)"
+        )
+    return Adapted(VectorRule(rule, domain)).labelled(domain=domain)
+
+
 def from_rows(rows: pd.DataFrame | Path, problem: Domain | None = None) -> BasePolicy:
-    """The inverse of `to_frame`. In a state with no row, it takes the table's actions equally."""
-    from linmdp_envs.storage.policy_rows import read_rows
+    """The inverse of `to_frame`."""
+    from linmdp_envs.policies.rules import Lookup, read_rows
 
     if problem and problem.state_columns:
         return Adapted(Lookup(rows, problem)).labelled(domain=problem)
-    weights, tables, domain = read_rows(rows, problem)
-    taken = tables.any(axis=(0, 1, 2))
-    elsewhere, listed = taken / taken.sum(), tables.sum(axis=3) > 0
-    tables[~listed] = elsewhere
-    policies = [
-        TabularPolicy(table, domain, listed=its, elsewhere=elsewhere)
-        for table, its in zip(tables, listed, strict=True)
-    ]
+    policies, weights = read_rows(rows, problem)
     return policies[0] if weights is None else Mixture(policies, weights)
 
 
