@@ -168,7 +168,7 @@ class Domain:
 
     def admitting(self, policy: "Domain", actions: Names | None) -> Self:
         """This problem, with what only the policy knows, such as `actions` that a log lacks."""
-        known = self._known() | {"coded": self.coded}
+        known: dict[str, Any] = self._known() | {"coded": self.coded}
         if self.state_columns:
             known["state_levels"] = self.state_levels
         if actions and self.action_names:

@@ -158,7 +158,7 @@ def read_rows(
     coded = tuple(x for x in ("state", "action") if _are_codes(table, x, problem))
     steps_held, names = horizon if "step" in table else None, (state_names, action_names)
     domain = Domain(steps_held, sizes[0], sizes[1], *names, source="table", coded=coded)
-    taken, listed = tables.any(axis=(0, 1, 2)), tables.any(axis=3)
+    taken, listed = tables.any(axis=(0, 1, 2)), tables.sum(axis=3) > 0
     tables[~listed] = elsewhere = taken / taken.sum()
     pairs = zip(tables, listed, strict=True)
     policies = [TabularPolicy(x, domain, listed=its, elsewhere=elsewhere) for x, its in pairs]
