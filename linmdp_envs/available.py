@@ -65,6 +65,9 @@ class ShownMasks(Available):
             self.table = np.ones((1, n_states, n_actions), np.bool_)
 
     def note(self, state: Any, mask: ArrayLike) -> None:
+        known = self._masks.get(_key(state)) if self.table is None else self.table[0, state]
+        if known is not None and known.tolist() == np.asarray(mask).tolist():
+            return  # The check would take longer than the environment's step.
         allowed = checked_masks("the environment's action mask", mask, A=len(self._everything))
         if self.table is None:
             self._masks[_key(state)] = allowed

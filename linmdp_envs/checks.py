@@ -38,7 +38,8 @@ def integer(name: str, value: object, low: int = 1, high: int | None = None) -> 
 
 def number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
     """`value` as a finite float from `low` to `high`, both included."""
-    if isinstance(value, Real) and not isinstance(value, bool):
+    # The abstract class is slow to test, and the loop asks at every step.
+    if isinstance(value, (float, int, Real)) and not isinstance(value, bool):
         real = float(value)
         if math.isfinite(real) and low <= real <= high:
             return real

@@ -70,8 +70,9 @@ class Player:
                 f"Gymnasium; got {len(step)} values"
             )
         self.observation, paid, terminated, truncated, self._info = step
-        # A reward computed from a Box observation is often an array of one number.
-        reward = checks.number("a reward", np.asarray(paid, np.float64).squeeze()[()])
+        if type(paid) not in (float, int):  # From a Box observation, it is often an array.
+            paid = np.asarray(paid, np.float64).squeeze()[()]
+        reward = checks.number("a reward", paid)
         ended = bool(terminated or truncated)
         if self._audit:
             self._audit.step(h, action, self.observation, reward, ended)
@@ -179,15 +180,16 @@ class _Audit:
         action, reward, shown, before, after = core.latest
         if self._as_features:
             shown = self._as_features[0].inputs(h, np.array([shown]))[0]
-        pairs = [
-            (observation, shown),
-            (core.state, after),
-            (before if h else self._state, self._state),
-        ]
-        if not all(ours is theirs or np.array_equal(ours, theirs) for ours, theirs in pairs):
+        has_stayed = _is_same(core.state, after) and (h == 0 or _is_same(before, self._state))
+        if not (has_stayed and _is_same(observation, shown)):
             raise _changed("states")
         self._state = after
         return action, reward
+
+
+def _is_same(ours: Any, theirs: Any) -> bool:
+    """As `np.array_equal`, which takes five times as long on a single observation."""
+    return ours is theirs or np.asarray(ours).tolist() == np.asarray(theirs).tolist()
 
 
 def _changed(what: str) -> ValueError:

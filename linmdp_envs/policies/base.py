@@ -53,11 +53,13 @@ def greedy(q: Floats) -> Floats:
 
     Minus infinity rules an action out.
     """
-    if np.shape(q)[:-1] == (1,) and math.isfinite(sum(row := np.ravel(q).tolist())):
+    if np.shape(q)[:-1] == (1,):
         # One state, as in play, for which NumPy's calls would take ten times as long.
-        least = max(row) - TIE_TOLERANCE * max(map(abs, row))
-        flags = [x >= least for x in row]
-        return np.array([[flag / sum(flags) for flag in flags]])
+        row = np.ravel(q).tolist()
+        if (allowed := [x for x in row if x != -math.inf]) and math.isfinite(sum(allowed)):
+            least = max(allowed) - TIE_TOLERANCE * max(map(abs, allowed))
+            ties = sum(flags := [x >= least for x in row])
+            return np.array([[flag / ties for flag in flags]])
     # NumPy reduces a short axis several times faster when it comes first.
     by_action = np.ascontiguousarray(np.transpose(q))
     top, sizes = by_action.max(axis=0), np.abs(by_action)

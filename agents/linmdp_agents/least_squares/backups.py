@@ -146,7 +146,8 @@ def chances_under(backup: Backup, points: Points, q: Floats) -> Floats:
     """(n, A): a backup's policy. It sees minus infinity for an action that is not allowed."""
     if (allowed := points.allowed) is None:
         return backup(points, q)
-    return among(backup(points, np.where(allowed, q, -np.inf)), allowed)
+    chances = backup(points, np.where(allowed, q, -np.inf))
+    return chances if backup is maximum else among(chances, allowed)
 
 
 def backed_up(backup: Backup, points: Points, q: Floats, low: float, high: float) -> Floats:

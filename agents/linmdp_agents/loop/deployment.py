@@ -15,7 +15,7 @@ from linmdp_agents.loop.task import Task
 from linmdp_envs import Features, Mixture, TabularPolicy
 from linmdp_envs.arrays import Choices, Floats, Ints, States, frozen
 from linmdp_envs.available import Available, ShownMasks, among
-from linmdp_envs.models.kernels import draw_each
+from linmdp_envs.models.kernels import draw, draw_each
 from linmdp_envs.policies import (
     BasePolicy,
     PolicyLike,
@@ -73,9 +73,10 @@ class Deployment:
     value: float | None = None
 
     def __init__(self, policy: PolicyLike, task: Task, as_tables: bool) -> None:
-        self.n_actions, self._available = task.features.n_actions, task.features.available
-        self.members: Sequence[Any] = [policy]
         features = task.features
+        self._horizon, self.n_actions = features.horizon, features.n_actions
+        self._available = features.available
+        self.members: Sequence[Any] = [policy]
         if type(policy) is TabulatedPolicy and policy.features is features:
             # Its sweep has honoured the allowed actions, but may have stopped short of step H.
             if len(policy.choices.codes) == features.horizon:
@@ -135,6 +136,14 @@ class Deployment:
             return np.zeros(episodes, np.int64)
         return rng.choice(len(self.members), episodes, p=self.weights)
 
+    def action(self, member: int, h: int, state: Any, uniform: float) -> int:
+        """The action that a uniform number draws in one state."""
+        if self.choices is not None and not isinstance(self._available, ShownMasks):
+            code: int = self.choices.codes.item(member * self._horizon + h, state)
+            if code >= 0:
+                return code
+        return draw(self.probabilities(member, h, np.array([state]))[0], uniform)
+
     def probabilities(self, member: int, h: int, states: States) -> Floats:
         """(n, A): the chance of each action, given that it is allowed."""
         policy = self.members[member]
@@ -142,6 +151,8 @@ class Deployment:
             rows = self.tables[member, h, states]
         elif type(policy) is FittedPolicy and policy.backup is maximum:  # It needs no check.
             rows = policy.probabilities(h, states)
+            if policy.features.available is self._available:
+                return rows
         else:
             rows = action_probabilities(policy, h, states, self.n_actions)
         return among(rows, self._available(h, states)) if self._available else rows

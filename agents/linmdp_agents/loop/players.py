@@ -16,7 +16,7 @@ from linmdp_envs.available import ShownMasks
 from linmdp_envs.environments.playing import Player
 from linmdp_envs.environments.wrapping import KnownEnv
 from linmdp_envs.models.base import Sampler
-from linmdp_envs.models.kernels import draw, draw_each
+from linmdp_envs.models.kernels import draw_each
 
 
 class GymPlayer(Player):
@@ -35,8 +35,8 @@ class GymPlayer(Player):
 
     def step(self, action: int) -> tuple[float, bool]:
         reward, ended = super().step(action)
-        if self._masks and np.any(mask := self.mask) | (not ended):
-            self._masks.note(self.state, mask)
+        if self._masks and (not ended or np.any(self.mask)):
+            self._masks.note(self.state, self.mask)
         return reward, ended
 
     def allowed(self, is_playing: bool) -> Bools:
@@ -48,14 +48,13 @@ class GymPlayer(Player):
 
     def play(self, deployment: Deployment, played: Ints, action_uniforms: Floats) -> Transitions:
         episodes = []
-        for member, uniforms in zip(played, action_uniforms, strict=True):
+        for member, uniforms in zip(played.tolist(), action_uniforms.tolist(), strict=True):
             self.reset()
             for h, uniform in enumerate(uniforms):
-                chances = deployment.probabilities(member, h, np.array([self.state]))[0]
-                if self.step(draw(chances, uniform))[1]:
+                if self.step(deployment.action(member, h, self.state, uniform))[1]:
                     break
             episodes.append(self.episode())
-        return Transitions.concatenate(episodes)
+        return episodes[0] if len(episodes) == 1 else Transitions.concatenate(episodes)
 
 
 class BatchPlayer:
