@@ -4,12 +4,13 @@ import hashlib
 import json
 import platform
 import random
+import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,7 +18,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.linalg  # noqa: F401  Its BLAS must be loaded before its threads can be limited.
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from linmdp_bench.jobs.user_code import UserCode
 
@@ -35,6 +36,7 @@ _DECISIVE = (
     "linmdp_bench.jobs",
     "linmdp_bench.without_features",
 )
+_installed = cache(metadata.packages_distributions)
 
 
 def digest(value: Any, length: int = 20) -> str:
@@ -64,7 +66,7 @@ class Job:
 
 def execute(job: Job) -> Record:
     """Do a job on one thread. Whatever it raises is its result."""
-    with _ONE_AT_A_TIME, threadpool_limits(1):
+    with _ONE_AT_A_TIME, _thread_pools(len(sys.modules)).limit(limits=1):
         # Code that draws from the global generators must not depend on the jobs before it.
         seed = job.settings.get("seed", 0) % 2**32
         random.seed(seed)
@@ -77,6 +79,12 @@ def execute(job: Job) -> Record:
         except (Exception, SystemExit) as error:
             return failure(job, f"{type(error).__name__}: {error}", traceback.format_exc())
     return {"versions": job.versions, "result": result, "seconds": seconds, "imported": imported}
+
+
+@lru_cache(1)
+def _thread_pools(modules_loaded: int) -> ThreadpoolController:
+    """Finding them takes as long as a short run, and only an import brings new ones."""
+    return ThreadpoolController()
 
 
 def failure(job: Job, error: str, details: str = "") -> Record:
@@ -95,11 +103,9 @@ def differences(ours: Mapping[str, str], theirs: Mapping[str, str]) -> str:
     return ", ".join(f"{name} {theirs[name]}, not {ours.get(name)}" for name in changed)
 
 
-@cache
 def distributions_of(packages: frozenset[str]) -> frozenset[str]:
     """The names under which importable packages were installed."""
-    installed = metadata.packages_distributions() if packages else {}
-    return frozenset(name for package in packages for name in installed.get(package, ()))
+    return frozenset(name for package in packages for name in _installed().get(package, ()))
 
 
 @cache

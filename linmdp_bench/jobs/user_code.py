@@ -34,6 +34,8 @@ _IMPORT_LINE = re.compile(rb"^\s*(?:from \w+|import [\w., ]+)", re.MULTILINE)
 
 #: The objects that travel by value, under their import paths, while their code is in use.
 BY_VALUE: dict[str, Any] = {}
+#: The modules that were found not to be the user's, which each job would otherwise ask again.
+_LIBRARY_MODULES: dict[str, ModuleType] = {}
 #: What differs between two processes that define the same class.
 _INCIDENTAL = {"__doc__", "__firstlineno__", "__slotnames__", "__dict__", "__weakref__"}
 _INCIDENTAL |= {"_abc_impl", "__annotations__", "__annotate_func__", "__annotations_cache__"}
@@ -223,11 +225,15 @@ def _users_modules() -> dict[str, ModuleSpec]:
     """Those that are Python files or plain folders, and lie outside what is installed."""
     found = {}
     for name, module in list(sys.modules.items()):
+        if _LIBRARY_MODULES.get(name) is module:
+            continue
         spec = getattr(module, "__spec__", None)
         if isinstance(spec, ModuleSpec) and _package(name) not in _SHARED and name != "__main__":
             place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
             if place and (place.endswith(".py") or not spec.origin) and not _is_installed(place):
                 found[name] = spec
+                continue
+        _LIBRARY_MODULES[name] = module
     return found
 
 

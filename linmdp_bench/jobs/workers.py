@@ -1,5 +1,6 @@
 """Doing jobs: in this process, in others on this machine, or on a Dask cluster."""
 
+import gc
 import os
 import pickle
 import random
@@ -7,7 +8,7 @@ import signal
 import sys
 import threading
 import time
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -82,26 +83,36 @@ def _run_here(jobs: Iterable[Job]) -> Ended:
 
 
 def run_locally(jobs: Iterable[Job], processes: int) -> Ended:
-    """A worker that dies breaks its whole pool, so each worker has a pool to itself."""
-    waiting = deque(jobs)
+    """A worker that dies breaks its whole pool, so each worker has a pool to itself.
+
+    A free worker takes a job whose libraries the fewest others are using. It then keeps to one kind
+    while that lasts, so that not all of them load torch, and not all compile the same kernels.
+    """
+    waiting = defaultdict[frozenset[str], deque[Job]](deque)
+    for job in jobs:
+        waiting[job.distributions].append(job)
     idle: list[ProcessPoolExecutor] = []
     busy: dict[Future[Record], tuple[Job, ProcessPoolExecutor]] = {}
     try:
-        while waiting or busy:
-            while waiting and len(busy) < processes:
+        while (kinds := [kind for kind in waiting if waiting[kind]]) or busy:
+            if kinds and len(busy) < processes:
+                in_use = Counter(job.distributions for job, _ in busy.values())
+                queue = waiting[min(kinds, key=in_use.__getitem__)]
                 pool = idle.pop() if idle else _new_pool()
                 with suppress(BrokenProcessPool):  # its worker died between jobs
-                    future = pool.submit(_call, dumps(partial(execute, waiting[0])))
-                    busy[future] = waiting.popleft(), pool
-            for future in wait(busy, return_when=FIRST_COMPLETED).done:
-                job, pool = busy.pop(future)
-                try:
-                    record = future.result()
-                    idle.append(pool)
-                except BrokenProcessPool as error:
-                    record = _worker_died(job, error)
-                    pool.shutdown(kill_workers=True)
-                yield job, record
+                    future = pool.submit(_call, dumps(partial(execute, queue[0])))
+                    busy[future] = queue.popleft(), pool
+                continue
+            # The oldest, so that a run of quick jobs keeps no other worker waiting.
+            ended = wait(busy, return_when=FIRST_COMPLETED).done
+            job, pool = busy.pop(future := next(filter(ended.__contains__, busy)))
+            try:
+                record = future.result()
+                idle.append(pool)
+            except BrokenProcessPool as error:
+                record = _worker_died(job, error)
+                pool.shutdown(kill_workers=True)
+            yield job, record
     finally:
         for pool in idle:
             pool.shutdown()
@@ -125,6 +136,7 @@ def _serve(parent: int) -> None:
             time.sleep(0.5)
         os._exit(1)
 
+    gc.freeze()  # Collections, which some jobs begin with, then skip all that was imported.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()
