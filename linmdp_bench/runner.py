@@ -8,8 +8,7 @@ from linmdp_bench.jobs.job import Job, Record, differences, failure, short_diges
 from linmdp_bench.jobs.user_code import unchanged
 from linmdp_bench.jobs.workers import workers
 from linmdp_bench.results import Results
-from linmdp_bench.spreadsheets import as_csv
-from linmdp_bench.store import Store, write_bytes
+from linmdp_bench.store import Store, as_csv, write_bytes
 from linmdp_bench.study.plan import Plan, StudyLike, plan_study
 from linmdp_envs.storage.atomic import PathLike
 

@@ -10,9 +10,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from filelock import FileLock, Timeout
 
 from linmdp_envs.storage.atomic import PathLike, atomic_path
+from linmdp_envs.storage.tables.csv_files import defused
 
 FORMAT, VERSION = "linmdp-study", 3
 MANIFEST = "study.json"
@@ -122,6 +124,11 @@ def write_bytes(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_path(path) as temporary:
         temporary.write_bytes(content)
+
+
+def as_csv(frame: pd.DataFrame) -> bytes:
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    return defused(frame).to_csv(index=False, lineterminator="\n").encode()
 
 
 def _write(path: Path, content: dict[str, Any]) -> None:

@@ -93,16 +93,9 @@ def _chances(network: Any, shown: Any, epsilon: float | None) -> Floats:
 
 def _best(network: Any, shown: Any) -> Ints:
     """As `predict`, which on one observation spends most of its time outside the network."""
-    if network.training or type(network) not in (ActorCriticPolicy, DQNPolicy):
-        return np.asarray(network.predict(shown, deterministic=True)[0])
-    with torch.inference_mode():
-        rows, _ = network.obs_to_tensor(shown)
-        if isinstance(network, DQNPolicy):
-            values = network.q_net(rows)
-        else:
-            extracted = Network.extract_features(network, rows, network.pi_features_extractor)
-            values = network.action_net(network.mlp_extractor.forward_actor(extracted))
-    return np.asarray(values.cpu().numpy().argmax(axis=1))
+    if type(network) in (ActorCriticPolicy, DQNPolicy):
+        return np.asarray(_preferences(network, shown).numpy().argmax(axis=1))
+    return np.asarray(network.predict(shown, deterministic=True)[0])
 
 
 @torch.no_grad()
@@ -111,7 +104,10 @@ def _preferences(network: Any, shown: Any) -> torch.Tensor:
     if network.training:
         network.set_training_mode(False)
     rows, _ = network.obs_to_tensor(shown)
-    if hasattr(network, "get_distribution"):
+    if type(network) is ActorCriticPolicy:  # A distribution takes longer to build than its logits.
+        extracted = Network.extract_features(network, rows, network.pi_features_extractor)
+        values = network.action_net(network.mlp_extractor.forward_actor(extracted))
+    elif hasattr(network, "get_distribution"):
         values = network.get_distribution(rows).distribution.logits
     elif hasattr(network, "q_net"):
         values = network.q_net(rows)

@@ -12,8 +12,7 @@ from linmdp_bench.calibration.summary import page
 from linmdp_bench.calibration.trials import run_trials
 from linmdp_bench.jobs.job import Job, short_digest
 from linmdp_bench.jobs.workers import workers
-from linmdp_bench.spreadsheets import as_csv
-from linmdp_bench.store import Store, write_bytes
+from linmdp_bench.store import Store, as_csv, write_bytes
 from linmdp_envs.storage.atomic import PathLike
 
 #: The episodes of a log, and how many logs of that size each case gets.

@@ -1,16 +1,15 @@
 """`linmdp data`: list, inspect, generate and convert offline logs."""
 
 import inspect
+import json
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-
-from linmdp_bench.cli.settings import parse_settings
 
 if TYPE_CHECKING:
     import gymnasium as gym
@@ -187,7 +186,7 @@ def generate(
     """Draw a log from a model, or record uniform play on any other environment."""
     import linmdp_envs as le
 
-    _check_free(out, force)
+    check_targets(force, [], Path(out))
     env = _make(env_id, settings)
     data = le.generate_dataset(
         env,
@@ -215,9 +214,25 @@ def convert(
     force: Force = False,
 ) -> None:
     """Write a log in another format."""
-    _check_free(target, force)
+    check_targets(force, [], Path(target))
     environment = _environment(env, settings)
     _write(options.load(source, environment, approximate), target, environment)
+
+
+def parse_settings(settings: Iterable[str] | None) -> dict[str, Any]:
+    """Values are read as JSON (5, 1e-3, true, [1, 2]) where they can be, and otherwise as text."""
+    parsed: dict[str, Any] = {}
+    for setting in settings or ():
+        key, equals, text = setting.partition("=")
+        if not (equals and key.isidentifier()):
+            raise ValueError(f"a setting must look like key=value, got {setting!r}")
+        if key in parsed:
+            raise ValueError(f"{key} is set twice")
+        try:
+            parsed[key] = json.loads(text.lower() if text in ("True", "False") else text)
+        except json.JSONDecodeError:
+            parsed[key] = text
+    return parsed
 
 
 def _as_option(name: str, value: object) -> str:
@@ -265,9 +280,14 @@ def _make(env_id: str, settings: list[str] | None) -> "gym.Env[Any, Any]":
         raise ValueError(f"cannot make {env_id}: {error}") from error
 
 
-def _check_free(target: str, force: bool) -> None:
-    if Path(target).exists() and not force:
-        raise ValueError(f"{target} exists already; pass --force to replace it")
+def check_targets(force: bool, read: list[str | Path | None], *written: Path | None) -> None:
+    taken = {Path(path).resolve() for path in read if path}
+    for path in filter(None, written):
+        if path.resolve() in taken:
+            raise ValueError(f"{path} is named twice, and would be overwritten")
+        if path.exists() and not force:
+            raise ValueError(f"{path} exists already; pass --force to replace it")
+        taken.add(path.resolve())
 
 
 def _write(data: "Dataset", target: str, env: "gym.Env[Any, Any] | None") -> None:

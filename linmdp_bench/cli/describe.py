@@ -4,14 +4,12 @@ from typing import Annotated
 
 import typer
 
-from linmdp_bench.cli.settings import parse_settings
+from linmdp_bench.cli.data import Settings, parse_settings
 
 
 def describe(
     env_id: Annotated[str, typer.Argument(help="An environment id, such as LinearMDP-v0.")],
-    settings: Annotated[
-        list[str] | None, typer.Argument(help="Its arguments, as key=value.", show_default=False)
-    ] = None,
+    settings: Settings = None,
 ) -> None:
     """Print an environment's sizes, V*, lambda* and other exact measures."""
     from rich.console import Console

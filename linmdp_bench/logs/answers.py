@@ -1,23 +1,25 @@
 """The answers for one log and policy, and the page that shows them."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 import linmdp_agents as la
 from linmdp_agents.from_log.display import percent, shown_bound
 from linmdp_agents.from_log.problem import LogSettings, Problem, describe
 from linmdp_bench.logs.policy_files import policy_frame
-from linmdp_bench.report.page import Facts, Image, Part, sheet
-from linmdp_bench.report.styles import PALETTE
-from linmdp_bench.report.tables import Table
+from linmdp_bench.report.tables import Facts, Table
 from linmdp_envs import BasePolicy, Dataset
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _ROWS_SHOWN, _COEFFICIENTS_SHOWN = 10, 60
 _MOST_SWEPT_ROWS = 100_000
@@ -55,6 +57,8 @@ class Answers:
         return self._deployment(episodes=episodes)
 
     def page(self, policy: BasePolicy, origin: str, episodes: int) -> str:
+        from linmdp_bench.report.page import Image, Part, sheet  # Matplotlib is slow to load.
+
         interval = self.interval(policy)
         total = "discounted" if self.problem.gamma < 1 else "total"
         parts: list[Part] = [
@@ -80,7 +84,7 @@ class Answers:
         rows = len(self.log) * (problem.horizon if problem.stationary else 1)
         return problem.has_covariates and rows > _MOST_SWEPT_ROWS
 
-    def _exploration(self, policy: BasePolicy, episodes: int) -> list[Part]:
+    def _exploration(self, policy: BasePolicy, episodes: int) -> list[Facts]:
         if self.is_large:
             commands = {
                 "How far from the best?": "linmdp gap-bound",
@@ -147,6 +151,8 @@ class Answers:
         }
 
     def _figure(self, interval: la.ValueInterval, baseline: float) -> Figure:
+        from matplotlib.figure import Figure
+
         estimates = {"this policy": (interval.value, interval.low, interval.high)}
         if interval.doubly_robust:
             estimates["this policy, doubly robust"] = interval.doubly_robust
@@ -154,7 +160,7 @@ class Answers:
         figure = Figure(figsize=(5.5, 0.55 + 0.25 * len(estimates)), layout="constrained")
         axes = figure.subplots()
         for row, (value, low, high) in enumerate(estimates.values()):
-            colour = "0.35" if row else PALETTE["blue"][0]
+            colour = "0.35" if row else "tab:blue"
             axes.plot(value, row, "o", color=colour)
             if math.isfinite(high):
                 axes.plot([low, high], [row, row], color=colour)

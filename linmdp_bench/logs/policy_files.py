@@ -7,10 +7,10 @@ import pandas as pd
 
 from linmdp_agents import load_policy
 from linmdp_agents.from_log.problem import Problem
-from linmdp_envs import BasePolicy, Mixture
+from linmdp_envs import BasePolicy
 from linmdp_envs.arrays import Floats
-from linmdp_envs.domain import columns_of, named
-from linmdp_envs.policies import action_probabilities, as_policy, from_rows
+from linmdp_envs.domain import columns_of
+from linmdp_envs.policies import as_policy, from_rows
 from linmdp_envs.storage.archive import reading
 from linmdp_envs.storage.tables import csv_files
 from linmdp_envs.storage.tables.table import Column
@@ -62,26 +62,8 @@ def policy_frame(policy: BasePolicy, problem: Problem) -> pd.DataFrame:
     """`to_frame()`; where the states cannot all be listed, those of the log stand for them."""
     if policy.domain.n_states:
         return policy.to_frame()
-    policy = as_policy(policy, problem.domain)
-    frames = {(k, w): _in_the_log(x, problem) for k, (w, x) in enumerate(policy.members(), 1)}
-    joined = pd.concat(frames, names=["policy", "weight"]).reset_index(["policy", "weight"])
-    return joined if isinstance(policy, Mixture) else joined.drop(columns=["policy", "weight"])
-
-
-def _in_the_log(policy: BasePolicy, problem: Problem) -> pd.DataFrame:
-    log, frames = problem.log, []
-    for h in range(1 if problem.beyond_horizon else problem.horizon):
-        states = log.transitions.state
-        if not is_indexed(states) and not log.stationary:
-            states = states[log.step == h]
-        if not len(states := np.unique(states, axis=0)):
-            continue
-        chances = action_probabilities(policy, h, states, None)
-        row, action = np.nonzero(chances)
-        if is_indexed(states):
-            columns = {"state": named(states[row], log.state_names)}
-        else:
-            columns = columns_of(states[row], problem.domain)
-        taken = {"action": named(action, policy.action_names), "probability": chances[row, action]}
-        frames.append(pd.DataFrame({"step": h, **columns, **taken}))
-    return pd.concat(frames)
+    log, states = problem.log, problem.log.transitions.state
+    is_pooled = is_indexed(states) or log.stationary
+    steps = range(1 if problem.beyond_horizon else problem.horizon)
+    by_step = [np.unique(states if is_pooled else states[log.step == h], axis=0) for h in steps]
+    return as_policy(policy, problem.domain).to_frame(by_step)

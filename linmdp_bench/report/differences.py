@@ -8,7 +8,6 @@ import pandas as pd
 
 from linmdp_bench.names import NO_LOG, as_text, require_known
 from linmdp_bench.report.selection import (
-    NAMES,
     at_largest_budget,
     by_seed,
     failed,
@@ -23,6 +22,7 @@ from linmdp_bench.report.summary import finished_seeds, remarks
 from linmdp_bench.report.tables import Table
 from linmdp_bench.results import Results, ResultsLike, as_results
 from linmdp_bench.statistics import Estimate, chance_of_lower, interquartile_mean, mean
+from linmdp_bench.study.report_options import NAMES
 
 #: A setting is scored on each combination of these.
 _TASK = ["env", "log", "budget"]

@@ -30,7 +30,7 @@ from linmdp_bench.report.summary import (
     summary_table,
     version_table,
 )
-from linmdp_bench.report.tables import Table
+from linmdp_bench.report.tables import Facts, Table
 from linmdp_bench.results import SERIES, Results
 from linmdp_bench.store import Store, write_bytes
 from linmdp_bench.study.report_options import Figure, Look
@@ -106,12 +106,6 @@ def _files(parts: list[Picture | Table]) -> Iterator[tuple[str, bytes]]:
         else:
             yield f"tables/{part.name}.csv", part.csv()
             yield f"tables/{part.name}.tex", part.latex().encode()
-
-
-class Facts(NamedTuple):
-    title: str
-    caption: str
-    facts: dict[str, str]
 
 
 class Image(NamedTuple):

@@ -9,21 +9,9 @@ import pandas as pd
 from linmdp_bench.names import NO_LOG, labelled
 from linmdp_bench.results import KINDS, SERIES, Results
 from linmdp_bench.statistics import ZERO, drawn_means
+from linmdp_bench.study.report_options import NAMES
 from linmdp_envs.arrays import Floats
 
-#: What each measure is called in a report.
-NAMES = {
-    "regret": "cumulative regret",
-    "gap": "final gap",
-    "value": "final value",
-    "worst_gap": "worst gap",
-    "panel_gap": "panel gap",
-    "bellman_error": "squared Bellman error",
-    "episodes": "episodes played",
-    "steps": "steps played",
-    "deployments": "deployments",
-    "seconds": "seconds",
-}
 COLUMNS = {"gap": "final_gap", "value": "final_value", "episodes": "episode", "steps": "step"}
 
 
@@ -163,7 +151,7 @@ def panels(rows: pd.DataFrame, side_by_side: bool = False) -> list[tuple[str, pd
 
 def by_seed(rows: pd.DataFrame, x: str, y: str) -> pd.DataFrame:
     """`y` with a row for each seed, and a column for each `x` at which it was measured."""
-    return rows.dropna(subset=[x, y]).pivot(index="seed", columns=x, values=y)
+    return rows[list({"seed", x, y})].dropna().pivot(index="seed", columns=x, values=y)
 
 
 def drawn(samples: pd.DataFrame) -> Floats:
@@ -178,8 +166,8 @@ def curves_by_seed(rows: pd.DataFrame, y: str) -> pd.DataFrame:
     samples = by_seed(rows, "spent", y)
     if samples.empty:
         return samples
-    curves = [curve.dropna() for _, curve in samples.iterrows()]
-    spent = min((curve.index for curve in curves), key=max)
-    spent = spent[spent >= max(curve.index[0] for curve in curves)]
-    values = [np.interp(spent, curve.index, curve) for curve in curves]
-    return pd.DataFrame(values, samples.index, spent)
+    at = samples.columns.to_numpy()
+    curves = [(at[~np.isnan(row)], row[~np.isnan(row)]) for row in samples.to_numpy(float)]
+    spent = min((x for x, _ in curves), key=np.max)
+    spent = spent[spent >= max(x[0] for x, _ in curves)]
+    return pd.DataFrame([np.interp(spent, *curve) for curve in curves], samples.index, spent)

@@ -1,6 +1,6 @@
 """The tables that every study has: results, environments, logs and libraries."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 import pandas as pd
@@ -29,15 +29,18 @@ MEANINGS = {
 
 def identity(rows: pd.DataFrame) -> dict[str, Any]:
     """The first cells of a row that describes one series."""
-    env, log, agent = rows[SERIES].iloc[0]
+    env, log, agent = (rows[kind].iloc[0] for kind in SERIES)
     log = "" if log == NO_LOG else log
     return {"environment": env, "log": log, "agent": agent, "seeds": finished_seeds(rows)}
 
 
 def finished_seeds(rows: pd.DataFrame) -> float | str:
     """How many seeds stand behind each point of a series; a range if that varies."""
-    points = [rows[key] for key in (*SERIES, "budget", "reward", "point") if key in rows]
-    return _span(rows["seed"].where(rows["status"] == "ok").groupby(points).nunique())
+    points = (rows[key].tolist() for key in (*SERIES, "budget", "reward", "point") if key in rows)
+    seeds = defaultdict(set)  # Grouping in pandas would take most of a large sweep's report.
+    for seed, status, *point in zip(rows["seed"], rows["status"].tolist(), *points, strict=True):
+        seeds[tuple(point)] |= {seed} if status == "ok" else set()
+    return _span(pd.Series(map(len, seeds.values())))
 
 
 def remarks(rows: pd.DataFrame, *others: str) -> str:
@@ -70,7 +73,7 @@ def summary_table(results: Results) -> Table:
 
 
 def _summary(rows: pd.DataFrame) -> dict[str, Any]:
-    rewards, reward_given = rows[["reward", "reward_given"]].iloc[0]
+    rewards, reward_given = rows["reward"].iloc[0], rows["reward_given"].iloc[0]
     an_episode = rows["horizon"].fillna(1) if unit_of(rows) == "steps" else 1
     return {
         **identity(rows),

@@ -3,12 +3,12 @@
 import math
 import unicodedata
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from linmdp_bench.spreadsheets import as_csv
 from linmdp_bench.statistics import ZERO
+from linmdp_bench.store import as_csv
 
 _TEXT = {character: rf"\{character}" for character in "&%$#_{}"} | {
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
@@ -78,6 +78,12 @@ class Table:
         head, *body = (" & ".join(map(as_latex, row)) + r" \\" for row in texts)
         lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", head, r"\midrule", *body]
         return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+
+
+class Facts(NamedTuple):
+    title: str
+    caption: str
+    facts: dict[str, str]
 
 
 def shown(cell: Any) -> tuple[str, str]:

@@ -10,6 +10,19 @@ from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_
 from linmdp_bench.names import require_known, within
 from linmdp_bench.study.fields import Gap, Keys, Label, Names, distinct, listed
 
+#: What each measure is called in a report.
+NAMES = {
+    "regret": "cumulative regret",
+    "gap": "final gap",
+    "value": "final value",
+    "worst_gap": "worst gap",
+    "panel_gap": "panel gap",
+    "bellman_error": "squared Bellman error",
+    "episodes": "episodes played",
+    "steps": "steps played",
+    "deployments": "deployments",
+    "seconds": "seconds",
+}
 #: What a formula may use, beside x, y and swept arguments.
 FACTS = ("states", "actions", "dim", "horizon", "lambda_star", "transfer", "budget", "target")
 _MEASURED = ("episodes", "steps", "deployments", "target", "lambda_star", "transfer")
@@ -18,18 +31,6 @@ _MEASURED = ("episodes", "steps", "deployments", "target", "lambda_star", "trans
 Titles = Mapping[str, Iterable[str]]
 Swept = Mapping[str, list[Any]]
 Figure = Literal["regret", "gap", "final-gap", "deployments", "worst-gap", "scaling"]
-Measure = Literal[
-    "regret",
-    "gap",
-    "value",
-    "worst_gap",
-    "panel_gap",
-    "bellman_error",
-    "episodes",
-    "steps",
-    "deployments",
-    "seconds",
-]
 Scale = Literal["linear", "log", "symlog"]
 Gaps = Annotated[list[Gap], AfterValidator(distinct), BeforeValidator(listed)]
 Inches = Annotated[float, Field(ge=1.5, le=20)]
@@ -84,7 +85,7 @@ class Relation(Keys):
     """A measure `y` against `x`. With a target, `y` is the cost of reaching that gap."""
 
     x: str
-    y: Measure
+    y: str
     target: Gap | None = None
     target_of: Literal["worst_gap", "panel_gap", "gap"] = "worst_gap"
     worst_over: Names | None = None
@@ -95,6 +96,7 @@ class Relation(Keys):
 
     @model_validator(mode="after")
     def _axes_go_together(self) -> Self:
+        require_known("y", [self.y], NAMES)
         if self.x == "target" and not self.is_cost:
             raise ValueError("x = 'target' needs y = 'episodes', 'steps' or 'deployments'")
         if self.x == self.y:
@@ -109,7 +111,7 @@ class Relation(Keys):
         return has_target and self.y in ("episodes", "steps", "deployments")
 
     @property
-    def measure(self) -> Measure:
+    def measure(self) -> str:
         """What is read from each run."""
         return self.target_of if self.is_cost else self.y
 

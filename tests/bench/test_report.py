@@ -77,8 +77,9 @@ def test_output_in_a_narrow_encoding_loses_nothing(bench, study):
 
 
 def test_negative_numbers_are_not_taken_for_formulas():
-    rows = [{"-x": -1.5}, {"-x": "-1+1"}]
-    assert Table("t", "", "", rows).csv() == b"'-x\n-1.5\n'-1+1\n"
+    # `linmdp apply-policy` holds a table's numbers as the text that was written.
+    rows = [{"-x": cell} for cell in (-1.5, "-0.523", "-1e-05", "-1+1")]
+    assert Table("t", "", "", rows).csv() == b"'-x\n-1.5\n-0.523\n-1e-05\n'-1+1\n"
 
 
 def test_regret_figure_shows_the_means_and_an_agent_keeps_its_colour(bench, study, figures):

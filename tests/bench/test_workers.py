@@ -1,8 +1,10 @@
 """Real processes: local workers, a killed command, and Dask."""
 
+import pickle
 import subprocess
 import sys
 import time
+from concurrent.futures import Future
 from pathlib import Path
 
 import gymnasium as gym
@@ -13,7 +15,7 @@ import pytest
 import linmdp_envs as le
 from linmdp_bench import FailedRuns, load_results, run_study
 from linmdp_bench.jobs import workers as running
-from linmdp_bench.jobs.job import execute
+from linmdp_bench.jobs.job import Job, execute
 from linmdp_bench.runner import Runner
 from linmdp_bench.store import Store
 from linmdp_bench.study.plan import plan_study
@@ -85,6 +87,28 @@ def test_a_worker_that_dies_costs_its_run_alone(folder, monkeypatch):
     with pytest.raises(FailedRuns):
         run_study("s.toml", "out", jobs=2, **QUIET)
     assert_only_the_fragile_run_is_lost(untimed("out"), undisturbed(folder, monkeypatch))
+
+
+def test_each_worker_keeps_to_the_jobs_of_one_library_while_they_last(monkeypatch):
+    pools = []
+
+    class Pool:
+        def __init__(self):
+            pools.append(self)
+            self.did = ""
+
+        def submit(self, _, pickled):
+            self.did += pickle.loads(pickled).args[0].settings["kind"]
+            (future := Future()).set_result({})
+            return future
+
+        def shutdown(self):
+            pass
+
+    monkeypatch.setattr(running, "_new_pool", Pool)
+    jobs = [Job({"kind": kind}, dict, distributions=frozenset(kind)) for kind in "aabbbbaaaa"]
+    assert {job for job, _ in running.run_locally(jobs, 2)} == set(jobs)
+    assert [pool.did for pool in pools] == ["aaaaa", "bbbba"]
 
 
 def test_a_killed_command_resumes_to_the_same_table(folder, monkeypatch):
