@@ -65,7 +65,7 @@ class Features(Immutable, ABC):
         """(n, A, d): the features of every action in n states."""
 
     def psi(self, states: States) -> Floats:
-        """(n, m): the one vector of each state, if the features are `by_action`."""
+        """(n, m): the one vector of each state, if the features are `by_action` or a kernel's."""
         raise NotImplementedError
 
     @property

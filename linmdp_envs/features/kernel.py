@@ -99,8 +99,7 @@ class KernelFeatures(Features):
         features.mixing, features.dim = mixing, len(mixing) * len(points)
         return features
 
-    def of_states(self, states: States) -> Floats:
-        """(n, m): psi."""
+    def psi(self, states: States) -> Floats:
         if not self.dim:
             raise ValueError(
                 "kernel features are made from the data at each refit, and this needs fixed ones: "
@@ -112,7 +111,7 @@ class KernelFeatures(Features):
         return psi
 
     def __call__(self, h: int, states: States) -> Floats:
-        psi = self.of_states(states)
+        psi = self.psi(states)
         phi: Floats = self.mixing[:, :, None] * psi[:, None, None]
         return phi.reshape(len(psi), self.n_actions, self.dim)
 

@@ -1,5 +1,6 @@
 """Sets of states at one step, and the linear algebra that ranges over their features."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -173,67 +174,74 @@ class ByActionPoints(Points):
         return list(self.memo.setdefault("psi", list(computed)))
 
     def linear(self, weights: Floats) -> Floats:
-        by_action = weights.reshape(self.features.n_actions, -1, *weights.shape[1:])
-        return np.concatenate([np.tensordot(x, by_action, (1, 1)) for _, x in self.psi_blocks()])
+        n_actions, size = self._sizes
+        columns = weights.reshape(n_actions, size, -1).swapaxes(0, 1).reshape(size, -1)
+        parts = [psi @ columns.astype(psi.dtype) for _, psi in self.psi_blocks()]
+        products = np.concatenate(parts, dtype=np.float64)
+        return products.reshape(len(self), n_actions, *weights.shape[1:])
 
     def mean(self, mass: Floats) -> Floats:
-        return np.ravel(sum(mass[rows].T @ psi for rows, psi in self.psi_blocks()))
+        blocks = self.psi_blocks()
+        return np.ravel(sum(mass[rows].T.astype(psi.dtype) @ psi for rows, psi in blocks))
 
     def second_moment(self, mass: Floats) -> Floats:
-        total = np.zeros((self.features.dim,) * 2)
-        for rows, psi in self.psi_blocks():
-            for own, weights in zip(self._coordinates, mass[rows].T, strict=True):
-                some = psi[weights != 0]
-                total[own, own] += (some.T * weights[weights != 0]) @ some
-        return total
+        from scipy.linalg import block_diag
+
+        return np.asarray(block_diag(*self._moments_by_action(mass)))
 
     def leverage(self, whitener: Floats, ridge: float, memo: dict[str, Any]) -> Floats:
-        roots = [whitener[whitener[:, own].any(axis=1), own].T for own in self._coordinates]
+        roots = [x[x.any(axis=1)].T for x in np.hsplit(whitener, self.features.n_actions)]
         whitened = ((psi @ root for root in roots) for _, psi in self.psi_blocks())
         return np.hstack([[np.einsum("nd,nd->n", x, x) for x in each] for each in whitened]).T
 
+    def _moments_by_action(self, mass: Floats) -> Floats:
+        """(A, m, m): the sum of psi psi' under each action's mass, which may be negative."""
+        n_actions, size = self._sizes
+        sums = np.zeros((n_actions, size, size))
+        for block, psi in self.psi_blocks():
+            for rows, sign in itertools.product(row_blocks(len(psi), self.features), (1, -1)):
+                for action, weights in enumerate(sign * mass[block][rows].T):
+                    if (is_used := weights > 0).any():  # X'X takes half the time of X'WX.
+                        scaled = psi[rows][is_used] * np.sqrt(weights[is_used, None])
+                        sums[action] += sign * (scaled.T @ scaled)
+        return sums
+
     @property
-    def _coordinates(self) -> list[slice]:
-        size = self.features.dim // self.features.n_actions
-        return [slice(start, start + size) for start in range(0, self.features.dim, size)]
+    def _sizes(self) -> tuple[int, int]:
+        """A, and the length m of psi."""
+        return self.features.n_actions, self.features.dim // self.features.n_actions
 
 
-class KroneckerPoints(Points):
-    """The same for phi(s, a) = mixing[a] (x) psi(s), from psi (n, m) alone.
+class KroneckerPoints(ByActionPoints):
+    """The same with the actions' copies mixed: phi(s, a) = mixing[a] (x) psi(s).
 
     Single precision halves the time of an iteration, and is far finer than such features' fit.
     """
 
     features: KernelFeatures
 
+    def psi_blocks(self) -> Iterable[tuple[slice, NDArray[Any]]]:
+        return [(slice(None), self._psi)]
+
     @cached_property
     def _psi(self) -> NDArray[np.float32]:
-        features = self.features
-        size = features.dim // features.n_actions
+        features, size = self.features, self._sizes[1]
         if len(self) * size <= BLOCK_ENTRIES:
-            return features.of_states(self.states).astype(np.float32)
+            return features.psi(self.states).astype(np.float32)
         checks.fits_in_memory("the kernel features of the data", 8 * len(self) * size)
         psi = np.empty((len(self), size), np.float32)
         for rows in row_blocks(len(self), features):
-            psi[rows] = features.of_states(self.states[rows])
+            psi[rows] = features.psi(self.states[rows])
         return psi
 
     def linear(self, weights: Floats) -> Floats:
-        if weights.ndim > 1:
-            return np.stack([self.linear(column) for column in weights.T], axis=2)
-        by_action = self._mixed(weights).astype(np.float32)
-        return (self._psi @ by_action.T).astype(np.float64)
+        return super().linear(self._mixed(weights).reshape(weights.shape))
 
     def mean(self, mass: Floats) -> Floats:
-        return self._mixed(mass.T.astype(np.float32) @ self._psi).ravel()
+        return self._mixed(super().mean(mass)).ravel()
 
     def second_moment(self, mass: Floats) -> Floats:
-        psi, mixing = self._psi, self.features.mixing
-        sums = np.zeros((len(mixing), psi.shape[1], psi.shape[1]))
-        for rows in row_blocks(len(self), self.features):
-            for action, weights in enumerate(mass[rows].T):
-                scaled = psi[rows][weights > 0] * np.sqrt(weights[weights > 0, None])
-                sums[action] += scaled.T @ scaled
+        mixing, sums = self.features.mixing, self._moments_by_action(mass)
         blocks = np.tensordot(mixing[:, :, None] * mixing[:, None], sums, (0, 0))
         return blocks.swapaxes(1, 2).reshape(self.features.dim, -1)
 
