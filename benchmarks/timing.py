@@ -18,9 +18,14 @@ class Row(NamedTuple):
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:
-    start = time.process_time()
+    """The time of this process, and of the children that end meanwhile."""
+
+    def spent() -> float:
+        return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    start = spent()
     work()
-    return time.process_time() - start
+    return spent() - start
 
 
 def seconds_and_gigabytes(work: Callable[[], object]) -> tuple[float, float]:
