@@ -221,31 +221,30 @@ class BasePolicy(Immutable, ABC):
         """
         import pandas as pd
 
-        domain, beside = self.domain, {}
+        domain = self.domain
         if states is None and all(sizes := [len(x) for x in domain.state_levels or [()]]):
             steps = domain.horizon or 1
             checks.fits_in_memory("every combination of categories", 1e3 * steps * math.prod(sizes))
             states = [np.indices(sizes).reshape(len(sizes), -1).T] * steps
         if states is None:
             policy = self._tabular()
-            listed = policy.table.any(axis=2) if policy.listed is None else policy.listed
-            (step, state), chances = np.nonzero(listed), policy.table[listed]
-            if policy.counts is not None:
-                behind = {"q": policy.q_table, "count": policy.counts}
-                beside = {name: x[listed] for name, x in behind.items() if x is not None}
+            table, listed = policy.table, policy.listed
+            table = table if listed is None else table * listed[..., None]
+            step, state, action = where = np.nonzero(table)
+            behind = {} if policy.counts is None else {"q": policy.q_table, "count": policy.counts}
+            cells: dict[str, Any] = {"probability": table[where]}
+            cells |= {name: x[where] for name, x in behind.items() if x is not None}
         else:
-            step = np.repeat(np.arange(len(states)), [len(x) for x in states])
             parts = [action_probabilities(self, h, x, None) for h, x in enumerate(states) if len(x)]
-            state, chances = np.concatenate(states), np.concatenate(parts)
-        row, action = np.nonzero(chances)
-        columns = {"step": step[row]} if domain.horizon else {}
+            row, action = np.nonzero(table := np.concatenate(parts))
+            step = np.repeat(np.arange(len(states)), [len(x) for x in states])[row]
+            state, cells = np.concatenate(states)[row], {"probability": table[row, action]}
+        columns = {"step": step} if domain.horizon else {}
         if is_indexed(state):
-            columns["state"] = self._written("state", state[row])
+            columns["state"] = self._written("state", state)
         else:
-            columns |= columns_of(state[row], domain)
-        columns["action"] = self._written("action", action)
-        of_pairs = {"probability": chances} | beside
-        return pd.DataFrame(columns | {name: x[row, action] for name, x in of_pairs.items()})
+            columns |= columns_of(state, domain)
+        return pd.DataFrame(columns | {"action": self._written("action", action)} | cells)
 
     def save(self, path: PathLike) -> None:
         """Write an .npz file, which keeps everything, or `to_frame()` as .csv or .csv.gz."""
