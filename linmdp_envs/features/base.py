@@ -68,6 +68,10 @@ class Features(Immutable, ABC):
         """(n, m): the one vector of each state, if the features are `by_action` or a kernel's."""
         raise NotImplementedError
 
+    def coefficients(self, weights: Floats, shifts: Floats, domain: Domain) -> Any:
+        """A table of each step's Q by term of psi, if the features are `by_action`."""
+        raise NotImplementedError
+
     @property
     def record(self) -> dict[str, Any]:
         """What a policy's file holds of them: their kind, and all of a map that was fitted."""

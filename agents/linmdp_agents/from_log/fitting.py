@@ -54,7 +54,9 @@ def fit_policy(
     if getattr(log, "stationary", False):  # A log with no steps is pooled in any case.
         if settings.get("gamma") is None and not settings.get("horizon"):
             settings["gamma"] = getattr(agent, "gamma", None)
-    elif settings.get("stationary") is None:
+    elif settings.get("stationary") is None and (
+        traits.stationary or isinstance(agent, LinearAgent)
+    ):
         settings["stationary"] = traits.stationary
     problem, seed = describe(log, agent=agent, **settings), checks.integer("seed", seed, 0)
     provenance: dict[str, Any] = {"agent": name, "seed": seed, "log": fingerprint(problem)}

@@ -187,7 +187,7 @@ class Problem:
 
     def on_basis(self, basis: str | None) -> "Problem":
         """The same with other features of the covariates, if it has any."""
-        if basis is None or basis == self.basis or not self.domain.state_shape:
+        if basis not in BASES or basis == self.basis or not self.domain.state_shape:
             return self
         features = BASES[basis](self.tuples, self.domain, self.settings.get("features"))
         return replace(self, features=features.restricted(self.features.available), basis=basis)

@@ -26,7 +26,6 @@ from linmdp_envs.arrays import Floats, States, at_step, stored_once
 from linmdp_envs.available import ShownMasks
 from linmdp_envs.domain import Domain
 from linmdp_envs.features import Features
-from linmdp_envs.features.covariates import CovariateFeatures
 from linmdp_envs.storage.archive import Record
 
 _EXAMPLES = 16
@@ -72,7 +71,7 @@ def fitted_record(
 
 def coefficients_of(features: Features, steps: Sequence[StepFunction], domain: Domain) -> Any:
     """The linear part of Q, if the features are terms of a table's columns; otherwise None."""
-    if not isinstance(features, CovariateFeatures) or "weights" not in (q := _stacked(steps)):
+    if not features.by_action or "weights" not in (q := _stacked(steps)):
         return None
     n = 1 if is_one_q(steps) else len(steps)
     weights, shifts = (
