@@ -19,6 +19,7 @@ CASES = {
     "ties": (la.LSVIUCB(), "LinearRiverSwim-v0", {}, {}),
     "features by step": (la.LSVIUCB(), "LinearLock-v0", {"horizon": 4}, {}),
     "randomised": (la.RLSVI(), "LinearMDP-v0", SMALL, {}),
+    "bonus by step": (la.HOOVI(), "LinearMDP-v0", SMALL, {"offline": 20}),
     "no log": (la.HyQ(), "LinearMDP-v0", SMALL, {}),
     "log": (la.HyQ(), "LinearMDP-v0", SMALL, {"offline": 20}),
 }

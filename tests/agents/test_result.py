@@ -100,3 +100,11 @@ def test_a_plot_is_saved_without_type_3_fonts():
     with matplotlib.rc_context({"pdf.fonttype": 3}):
         result.plot(Figure().subplots()).figure.savefig(file := io.BytesIO(), format="pdf")
     assert b"/Type3" not in file.getvalue()
+
+
+def test_a_printed_result_says_when_its_log_was_not_used():
+    env = gym.make("LinearMDP-v0")
+    log = le.generate_dataset(env, "uniform", 5)
+    assert "log not used" in repr(la.run(la.LSVIUCB(), env, 2, offline=log))
+    assert "log" not in repr(la.run(la.LSVIUCB(warm_start=True), env, 2, offline=log))
+    assert "log" not in repr(la.run(la.LSVIUCB(), env, 2))

@@ -118,11 +118,11 @@ class FusedFit(LinearFit):
         whitener = at_step(self._whiteners, h)
         return (whitener @ vector) @ whitener
 
-    def lend(self, most: int, bounds: Bounds, bonus: float, noise: Noise | None) -> Loan:
+    def lend(self, most: int, bounds: Bounds, bonus: float, adjust: Noise | Bonuses | None) -> Loan:
         """For up to `most` episodes, which must then all be added."""
         self.require_rewards()
-        horizon = self._shape[0]
-        to_sweep = self._to_sweep(bounds, bonus, None, maximum, None)
+        horizon, noise = self._shape[0], adjust if type(adjust) is Noise else None
+        to_sweep = self._to_sweep(bounds, bonus, None, maximum, adjust)
         work = horizon * self._phi[0].size * (noise.samples if noise else 1)
         times = min(most, math.ceil(self._updates_left / horizon), math.ceil(_WORK_AT_ONCE / work))
         self._updates_left, self._grams = self._updates_left - times * horizon, {}

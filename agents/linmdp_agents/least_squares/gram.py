@@ -86,12 +86,13 @@ class DenseGram(Gram):
         return (self.whitener @ vector) @ self.whitener
 
     def leverage(self, points: Points) -> Floats:
-        # A stationary sweep asks this of the same points at every step.
-        if points.memo.get("gram") is not self:
-            found = points.leverage(self.whitener, self.ridge, self._memo)
-            points.memo.update(gram=self, leverage=found)
-        leverage: Floats = points.memo["leverage"]
-        return leverage
+        # A stationary sweep asks this of the same points at every step; a design, of three Grams.
+        kept: dict[Gram, Floats] = points.memo.setdefault("leverages", {})
+        if self not in kept:
+            if len(kept) == 3:
+                del kept[next(iter(kept))]
+            kept[self] = points.leverage(self.whitener, self.ridge, self._memo)
+        return kept[self]
 
     def log_det(self) -> float:
         return float(-2 * np.log(np.diagonal(self.whitener)).sum())

@@ -242,14 +242,16 @@ def _add_largest_draw(
 ) -> None:
     """Add max_m phi . xi_m to Q, where the M normal `draws` give xi_m ~ N(0, scale^2 L^-1)."""
     largest = np.empty(len(q))
+    for i in range(len(q)):
+        largest[i] = -np.inf
     for m in range(len(draws)):
         for k in range(len(whitener)):
             weights[k] = draws[m, k]
         _colour(whitener, weights)
         _later_blocks(later, weights, phi)
         for i in range(len(q)):
-            drawn = later[i] + _block(weights, phi, 0, i)
-            largest[i] = largest[i] if (m > 0) & (largest[i] > drawn) else drawn
+            drawn, most = later[i] + _block(weights, phi, 0, i), largest[i]
+            largest[i] = most if most > drawn else drawn
     for i in range(len(q)):
         q[i] += scale * largest[i]
 

@@ -159,9 +159,9 @@ class StoredQ:
         if "weights" in terms:
             q += points.linear(terms["weights"])
         if "heads" in terms:
-            logits = points.inputs @ terms["encoder"].T + terms["bias"]
-            odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-            q += odds / odds.sum(axis=1, keepdims=True) @ terms["heads"].T
+            from linmdp_agents.least_squares.neural import Encoder, Network
+
+            q += Network(Encoder(terms["encoder"], terms["bias"]), terms["heads"])(points)
         if terms.get("reward") and self.reward:
             q += self.reward(points)
         if "leverage_whitener" in terms:

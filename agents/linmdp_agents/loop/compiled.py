@@ -12,6 +12,7 @@ import numpy as np
 
 from linmdp_agents.least_squares import Fit, Noise
 from linmdp_agents.least_squares import kernels as fitting
+from linmdp_agents.least_squares.backups import Bonuses
 from linmdp_agents.least_squares.fused import FusedFit
 from linmdp_agents.loop.meter import Meter
 from linmdp_agents.loop.players import BatchPlayer
@@ -22,7 +23,7 @@ from linmdp_envs.compiled import calling
 from linmdp_envs.models import kernels as playing
 
 
-def play_compiled(meter: Meter, fit: Fit, bonus: float, noise: Noise | None) -> None:
+def play_compiled(meter: Meter, fit: Fit, bonus: float, adjust: Noise | Bonuses | None) -> None:
     """Spend the budget, if the model is finite and none of the user's code must see the run."""
     player, scorer, horizon = meter.player, meter.scorer, meter.task.features.horizon
     if meter.watch or meter.hide_rewards or meter.score_every > 1:
@@ -34,7 +35,7 @@ def play_compiled(meter: Meter, fit: Fit, bonus: float, noise: Noise | None) -> 
     simulator, played = scorer.simulator, np.zeros(1, np.int64)
     of_model = simulator.to_play, simulator.to_score
     while left := meter.budget - meter.spent:
-        loan = fit.lend(left, meter.rewards.bounds, bonus, noise)
+        loan = fit.lend(left, meter.rewards.bounds, bonus, adjust)
         episodes, *of_fit = loan
         # The model's kernels are compiled for policies that they cannot change.
         choices = loan.swept[1], frozen(loan.swept[2].view())

@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from linmdp_agents.least_squares import Bounds, Fit, Noise
+from linmdp_agents.least_squares.backups import Bonuses
 from linmdp_agents.least_squares.functions import RewardLike
 from linmdp_envs import Features, Transitions, checks
 from linmdp_envs.arrays import Floats, Ints, States
@@ -126,7 +127,7 @@ class Loop(Protocol):
         """
         raise self._lacks("deploy")
 
-    def play_compiled(self, fit: Fit, bonus: float, noise: Noise | None) -> None:
+    def play_compiled(self, fit: Fit, bonus: float, adjust: Noise | Bonuses | None) -> None:
         """Spend the budget on greedy sweeps of `fit`, each deployed for one episode and added.
 
         Where that cannot be compiled, this plays nothing, and leaves it to the agent's own loop.

@@ -66,6 +66,7 @@ class Result:
     #: True if a log was given and the agent read it.
     log_used: bool
     _collect: Callable[[], Dataset] = field(kw_only=True)
+    _log_given: bool = field(default=False, kw_only=True)
 
     @property
     def regret(self) -> Floats:
@@ -178,6 +179,8 @@ class Result:
         parts = [f"{name} {x}" if name in scores else f"{x} {name}" for name, x in facts.items()]
         if self.reward_given:
             parts.append("reward given")
+        if self._log_given and not self.log_used:
+            parts.append("log not used")
         return f"Result({', '.join(parts)}, {self._precision()})"
 
     def _repr_html_(self) -> str:

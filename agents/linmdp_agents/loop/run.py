@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -106,7 +107,8 @@ def run(
         learnt = agent.learn(MeteredLoop(meter, log.shown_to(traits) if log else None, agent_rng))
         meter.close(name)
     policy = recommendation(agent, learnt, meter, log, offline)
-    return _result(meter, policy, seed, name, "episodes" if steps is None else "steps")
+    result = _result(meter, policy, seed, name, "episodes" if steps is None else "steps")
+    return replace(result, _log_given=log is not None)
 
 
 def _score_every(given: int | None, task: Task, budget: int) -> int:
