@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from functools import partial
+from statistics import fmean
 
 import gymnasium as gym
 
 import linmdp_envs as le
 from benchmarks.timing import Row, in_new_process, seconds_and_gigabytes, side_by_side
-from linmdp_agents import LSVIUCB, HyQ, LayerwiseDesign, run
+from linmdp_agents import LSVIUCB, HyQ, LayerwiseDesign, UniformExplorer, run
 
 
 def many_states() -> None:
@@ -43,8 +44,11 @@ def _taxi(horizon: int) -> gym.Env:
 
 
 def _design_and_hyq(horizon: int) -> tuple[float, float, float]:
-    env = _taxi(horizon)
-    agents = (make(stationary=True, deployments=8) for make in (HyQ, LayerwiseDesign))
+    """Hy-Q refits only 8 times. By default it would after every episode, and take far longer."""
+    env, agents = (
+        _taxi(horizon),
+        (HyQ(stationary=True, deployments=8), LayerwiseDesign(stationary=True)),
+    )
     hyq, design = (partial(run, agent, env, 400) for agent in agents)
     return *side_by_side(hyq, repeats=1), *seconds_and_gigabytes(design)
 
@@ -55,6 +59,13 @@ def design_on_taxi() -> Iterator[Row]:
         work = f"LayerwiseDesign on Taxi, H = {horizon}, against Hy-Q"
         measured = f"{design / hyq:.1f}x the time ({design:.1f} s), {gigabytes:.2f} GB"
         yield Row(work, measured, "10x, 1 GB", design <= 10 * hyq and gigabytes < 1)
+    env = _taxi(50)
+    design, uniform = (
+        fmean(run(make(stationary=True), env, 400, seed).gap for seed in range(5))
+        for make in (LayerwiseDesign, UniformExplorer)
+    )
+    work = "Its mean gap over 5 seeds, H = 50, against uniform play"
+    yield Row(work, f"{design:.2f} against {uniform:.2f}", "no larger", design <= uniform)
 
 
 def many_episodes() -> None:

@@ -29,9 +29,9 @@ from linmdp_agents.online.lsvi_ucb import LSVIUCB
 from linmdp_agents.online.null_space import NullSpaceRLSVI
 from linmdp_agents.online.oppo import OPPO
 from linmdp_agents.online.rlsvi import RLSVI
-from linmdp_agents.reward_free.budget import theoretical_episodes
 from linmdp_agents.reward_free.covariance_cover import CovarianceCover
 from linmdp_agents.reward_free.exhaustive import ExhaustiveDesign
+from linmdp_agents.reward_free.explorer import UniformExplorer
 from linmdp_agents.reward_free.francis import Francis
 from linmdp_agents.reward_free.larfe import Larfe
 from linmdp_agents.reward_free.layerwise import (
@@ -39,10 +39,10 @@ from linmdp_agents.reward_free.layerwise import (
     certificate_from_log,
     next_mixture,
     plan_from_log,
+    theoretical_episodes,
 )
 from linmdp_agents.reward_free.lsvi import RewardFreeLSVI
 from linmdp_agents.reward_free.rflin import RFLin
-from linmdp_agents.reward_free.uniform import UniformExplorer
 from linmdp_agents.settings import RefittingAgent
 from linmdp_envs import TabularPolicy as PolicyTable
 from linmdp_envs.version import __version__ as __version__

@@ -108,7 +108,7 @@ def test_plain_rows_are_not_taken_for_starts(stationary):
     log = le.Dataset.from_frame(pd.DataFrame(rows))
     moves = np.repeat([[[0, 0.5, 0.5]], [[0, 1, 0]], [[0, 0, 1]]], 2, axis=1)
     mdp = le.LinearMDP.from_tabular(moves, np.zeros((3, 2)), [1, 0, 0], 3)
-    explorer = LayerwiseDesign(epsilon=0.1, stationary=stationary)
+    explorer = LayerwiseDesign(epsilon=0.1, delta=0.01, stationary=stationary)
     run(explorer, le.LinearMDPEnv(mdp), 5000, offline=log)
     assert explorer.planner.start.weights.tolist() == [1, 0, 0]
     assert le.worst_gap(mdp, explorer.plan, plans=300) <= explorer.certificate

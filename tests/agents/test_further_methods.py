@@ -1,5 +1,7 @@
 """What is particular to the methods of Huang, Wu, Li and Zanette et al."""
 
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -9,10 +11,12 @@ import linmdp_envs as le
 from benchmarks import plane_lock
 from linmdp_agents.from_log.evaluation import fitted_value
 from linmdp_agents.hybrid.three_stage import climbing
+from linmdp_agents.least_squares import bounds_of_range, linear_fit
+from linmdp_agents.least_squares.bounds import Unclipped
 from linmdp_agents.least_squares.functions import zero
 from linmdp_agents.least_squares.points import all_points
 from linmdp_agents.online.bellman_linear import WithStateBonus
-from linmdp_agents.reward_free.policy_sets import decision_rules, policies
+from linmdp_agents.reward_free.exhaustive import decision_rules, policies
 from reference import backup_misfit, model, random_tabular
 from stand_ins import Counter
 
@@ -181,6 +185,25 @@ def test_the_state_bonus_has_its_closed_form_and_a_linear_backup():
     # Each live state offers a mean of |N(0, 1)| / sqrt(2), and the dead one has no choice.
     assert bonus[:, 0] == pytest.approx(np.array([1, 1, 1, 0]) / np.sqrt(np.pi), rel=0.04)
     assert backup_misfit(mdp, bonus[:, 0]) < 1e-12
+
+
+@pytest.mark.parametrize("stationary", [False, True])
+def test_the_state_bonus_as_a_reward_gives_the_sweep_that_adds_it_to_q(stationary):
+    env, agent = gym.make("LinearMDP-v0", horizon=3), la.BellmanLinearUCB(bonus=0.5)
+    features, bounds = env.unwrapped.mdp.feature_map, bounds_of_range((-1.0, 2.0), 3)
+    fit = linear_fit(features, 5.0, stationary)
+    fit.add(le.generate_dataset(env, "uniform", 20).transitions)
+    found = agent._optimistic(SimpleNamespace(bounds=bounds, rng=np.random.default_rng(0)), fit)
+
+    white = np.random.default_rng(0).standard_normal((3, 16, features.dim))
+
+    def adjust(q):
+        scores = features.at(q.h) @ (white[q.h] @ q.gram.whitener).T
+        bonus = 0.5 * bounds.widths[q.h] * np.ptp(scores, axis=1).mean(axis=1, keepdims=True) / 2
+        return lambda points: q(points) + bonus[points.states]
+
+    expected = fit.sweep(Unclipped.around(bounds.low[:-1]), adjust=adjust)
+    np.testing.assert_allclose(found.q(0, np.arange(100)), expected.q(0, np.arange(100)))
 
 
 def test_the_state_bonus_opens_a_lock_that_random_probes_do_not():

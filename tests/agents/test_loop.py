@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import linmdp_envs as le
-from linmdp_agents import FQI, LSVIUCB, HyQ, LayerwiseDesign, run
+from linmdp_agents import FQI, LSVIUCB, CovarianceCover, HyQ, LayerwiseDesign, run
 from linmdp_baselines import A2C, DQN, PPO
 from reference import case, frequencies_match, random_policy, uniform_policy
 from stand_ins import ONLINE_AGENTS, Counter, Scripted, step_through
@@ -178,7 +178,7 @@ def test_an_agent_that_breaks_the_rules_is_stopped(learn, message, env):
         ({"reward_range": (0, 0.001)}, "the mean rewards run from"),
         ({"agent": FQI()}, "FQI needs a log"),
         ({"agent": LSVIUCB(warm_start=True)}, "needs a log"),
-        ({"agent": LayerwiseDesign(), "episodes": 5}, "at least 6 episodes, got 5"),
+        ({"agent": CovarianceCover(), "episodes": 5}, "at least 6 episodes, got 5"),
     ],
 )
 def test_bad_arguments_are_refused(arguments, message, env):

@@ -7,14 +7,14 @@ matrix of the data held and Cov_h the mixture's covariance.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from linmdp_agents.from_log.model import EmpiricalModel
-from linmdp_agents.least_squares import StepFunction, WeightedPoints, mapped
+from linmdp_agents.least_squares import Points, StepFunction, WeightedPoints, mapped
 from linmdp_agents.least_squares.backups import Backup, UniformWhereUnknown, chances_under, maximum
 from linmdp_agents.least_squares.functions import BySteps, Table, as_table, zero
 from linmdp_agents.least_squares.gram import Gram, gram_class
@@ -51,11 +51,13 @@ def frank_wolfe(
     tolerance: float,
     max_rounds: int,
     power: float = 1.0,
+    assessed: bool = True,
 ) -> Optimum:
     """Maximise a concave function of the members' mean, until `value` <= (1 + tolerance) * `own`.
 
     Each round adds the best response to the mean, and corrects the weights by the multiplicative
-    algorithm, whose `power` is 1 for D-optimality and 1/2 for A-optimality.
+    algorithm, whose `power` is 1 for D-optimality and 1/2 for A-optimality. Unless the result is
+    `assessed`, a search that runs out of rounds saves its last sweep, and has no `value` or `own`.
     """
 
     def gains(members: Floats, weights: Floats) -> Floats:
@@ -65,7 +67,10 @@ def frank_wolfe(
 
     policies, members, weights = [first[0]], first[1][None], np.ones(1)
     for rounds_left in reversed(range(1 + max_rounds)):
-        policy, response = best_response(mixed := np.tensordot(weights, members, 1))
+        mixed, value, own = np.tensordot(weights, members, 1), np.nan, np.nan
+        if not (rounds_left or assessed):
+            break
+        policy, response = best_response(mixed)
         candidates = np.concatenate([members, response[None]])
         slopes = gains(candidates, np.append(weights, 0))
         # Planning is approximate, so a current member may beat the best response.
@@ -182,36 +187,76 @@ def g_optimal_design(
 class Stage:
     """The covariances of the first `steps`, once new episodes have joined those `held`.
 
-    `held` has one block for each step, or one in all if the steps are pooled. It is the old data's
-    part of the covariance, and the new episodes have the `share` that remains.
+    `held` has one block for each step, or one in all if the steps are `pooled`. It is the old
+    data's part of the covariance, and the new episodes have the `share` that remains.
     """
 
     space: Covariances
     steps: int
     held: Floats
     share: float
+    pooled: bool
 
     @classmethod
-    def of(cls, model: EmpiricalModel, steps: int, episodes: int) -> Self:
+    def of(cls, model: EmpiricalModel, steps: int, episodes: int, optimistic: bool = False) -> Self:
+        """If pooled and `optimistic`, an untried action counts once for each step that is left.
+
+        Least squares has it lead nowhere, so a design would rather circle among known pairs. A
+        second block therefore sums (H - 1 - h) Cov_h. It holds the data over the ridge, which
+        leaves only the untried directions to gain from.
+        """
         fit, total = model.fit, episodes + model.n_tuples / model.horizon
         pooled = fit.stationary and fit.survey.stationary
         held = np.array([fit.gram(h).sums for h in range(1 if pooled else steps)]) / total
         if fit.stationary and not pooled:  # Each step's Gram matrix holds the tuples of all.
             held /= model.horizon
+        if pooled and optimistic:
+            held = np.concatenate([held, held / fit.ridge])
         # The eigenvalue floor is 1 / N, which ignores directions too rare to meet in N episodes.
-        return cls(Covariances.of(model, 1 / total), steps, held, episodes / total)
+        return cls(Covariances.of(model, 1 / total), steps, held, episodes / total, pooled)
 
-    def covariances(self, occupancies: Iterable[WeightedPoints]) -> Floats:
-        """A policy's covariance at each step, or their sum if the steps are pooled."""
-        blocks = np.array([self.space.estimate(occupancy) for occupancy in occupancies])
-        return blocks.sum(axis=0, keepdims=True) if len(self.held) == 1 else blocks
+    def covariances(self, occupancies: Iterator[WeightedPoints]) -> Floats:
+        """A policy's covariance in each block."""
+        if not self.pooled:
+            return np.array([self.space.estimate(occupancy) for occupancy in occupancies])
+        first = self.space.estimate(next(occupancies))
+        blocks = np.array([first, (self.steps - 1) * first][: len(self.held)])
+        # Later steps share their points, so their masses can be summed first.
+        mass = mass_by_steps_left = np.zeros(())
+        for points, weights in occupancies:  # noqa: B007
+            mass, mass_by_steps_left = mass + weights, mass_by_steps_left + mass
+        for block, summed in zip(blocks, (mass, mass_by_steps_left), strict=False):
+            block += self.space.estimate(WeightedPoints(points, summed)) if summed.any() else 0
+        return blocks
 
     def leverage(self, covariances: Floats) -> StepFunction:
+        """The reward whose value is the objective's slope."""
         grams = [self.space.gram(block) for block in self.held + self.share * covariances]
+        if self.pooled and len(grams) == 2:
+            return BySteps([_Optimistic(grams[0], grams[1], x) for x in range(self.steps)][::-1])
         return BySteps([gram.leverage for gram in grams] * (self.steps // len(grams)))
 
     def gradient(self, covariances: Floats) -> Floats:
-        return self.space.inverse(self.held + self.share * covariances) / len(self.held)
+        inverses = self.space.inverse(self.held + self.share * covariances)
+        return inverses if self.pooled else inverses / self.steps
+
+
+@dataclass(frozen=True, eq=False)
+class _Optimistic:
+    """The leverage under `gram`, plus that under `untried` for each of the `steps_left`."""
+
+    gram: Gram
+    untried: Gram
+    steps_left: int
+
+    def __call__(self, points: Points) -> Floats:
+        return self.gram.leverage(points) + self.steps_left * self.untried.leverage(points)
+
+    @property
+    def terms(self) -> dict[str, Floats]:
+        """The same as one quadratic form, which is how a policy's file holds it."""
+        parts = self.gram.whitener, self.steps_left**0.5 * self.untried.whitener
+        return {"leverage_whitener": np.vstack(parts)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -230,11 +275,17 @@ class StageDesign(Design):
         occupancies = map(WeightedPoints, points, occupancy(mdp, self.mixture))
         reward, leverage = np.zeros(mdp.shape), stage.leverage(stage.covariances(occupancies))
         reward[: stage.steps] = as_table(leverage, features, stage.steps)
-        return solve(mdp, reward, available=features.available).value / len(stage.held)
+        value = solve(mdp, reward, available=features.available).value
+        return value if stage.pooled else value / stage.steps
 
 
 def stage_design(
-    model: EmpiricalModel, stage: Stage, frontier: int, tolerance: float, max_rounds: int
+    model: EmpiricalModel,
+    stage: Stage,
+    frontier: int,
+    tolerance: float,
+    max_rounds: int,
+    assessed: bool = True,
 ) -> StageDesign:
     """The design for all of a stage's steps. Past `frontier` it is uniform where unexplored."""
     backup: Backup = maximum
@@ -250,7 +301,7 @@ def stage_design(
         policy = model.pursue(reward, stage.steps, backup=backup)
         if not space.features.n_states:
             return policy, covariances_of(policy.chances)
-        table = tabulate(policy, space.features.shape)  # The mixture needs it in any case.
+        table = as_table(policy.chances, space.features, model.horizon)  # The mixture needs it.
         return table, covariances_of(Table(table))
 
     def best_response(covariances: Floats) -> Member:
@@ -261,8 +312,10 @@ def stage_design(
         first = best_response(covariances_of(lambda x: chances_under(maximum, x, zero(x))))
     else:
         first = pursuing(zero)
-    found = frank_wolfe(space.features, first, best_response, stage.gradient, tolerance, max_rounds)
-    mixture, covariances, value, rank = found
+    search = best_response, stage.gradient, tolerance, max_rounds
+    mixture, covariances, value, rank = frank_wolfe(
+        space.features, first, *search, assessed=assessed
+    )
     return StageDesign(frontier, mixture, value, rank, space.floor, stage, covariances)
 
 
@@ -279,5 +332,9 @@ def last_known_step(model: EmpiricalModel, least: int = 0) -> int:
             model.value(model.pursue(unknown, step + 1, most=1)) > _UNKNOWN_CHANCE
         )
 
+    # A sweep costs as much as it is long, so search by doubling before bisecting.
     last = model.horizon - 1
-    return bisect_left(range(last), True, lo=min(least, last), key=is_lost)
+    low = high = min(least, last)
+    while high < last and not is_lost(high):
+        low, high = high + 1, min(2 * high + 1, last)
+    return bisect_left(range(high), True, lo=low, key=is_lost)

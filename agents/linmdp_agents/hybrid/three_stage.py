@@ -8,7 +8,7 @@ from linmdp_agents.from_log.design import Member, frank_wolfe, g_optimal_design
 from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares.functions import Table
 from linmdp_agents.loop.interface import Loop, Traits
-from linmdp_agents.reward_free.budget import even_split
+from linmdp_agents.reward_free.explorer import even_split
 from linmdp_envs import Mixture, OneHotFeatures, Policy, Transitions, checks
 from linmdp_envs.arrays import Floats
 from linmdp_envs.checks import Settings, setting

@@ -1,16 +1,20 @@
 """Optimism by a bonus whose backup is linear, after Golowich and Moitra (2024)."""
 
 from dataclasses import dataclass
-from functools import partial
 
-from linmdp_agents.least_squares import FittedPolicy, Points, StepFunction, StepQ, linear_fit
+import numpy as np
+
+from linmdp_agents.least_squares import FittedPolicy, LinearFit, Points, StepFunction, linear_fit
+from linmdp_agents.least_squares.backups import chances_under, maximum
 from linmdp_agents.least_squares.bounds import Unclipped
-from linmdp_agents.least_squares.functions import Linear
+from linmdp_agents.least_squares.functions import BySteps, Linear
+from linmdp_agents.least_squares.points import all_points
 from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_agents.settings import RefittingAgent
-from linmdp_envs import Mixture, Policy, checks
+from linmdp_envs import Mixture, Policy, TabularPolicy, checks
 from linmdp_envs.arrays import Floats
 from linmdp_envs.checks import setting
+from linmdp_envs.policies import MarkovPolicy
 
 
 @dataclass
@@ -32,19 +36,29 @@ class BellmanLinearUCB(RefittingAgent):
     def learn(self, loop: Loop) -> Policy:
         fit = linear_fit(loop.features, self.ridge, self.stationary)
         for episodes in self.rounds(loop):
-            bounds = Unclipped.around(loop.bounds.centres(fit.survey.spans_constant, logged=True))
-            greedy = fit.sweep(bounds, adjust=partial(self._optimistic, loop))
-            probes = []
-            for h in loop.rng.permutation(loop.horizon)[:episodes]:
-                steps = list(greedy.steps)
-                steps[h] = Linear(fit.gram(h).sample(loop.rng, 1))
-                probes.append(FittedPolicy(fit.features, steps, bounds))
+            optimistic, steps = self._optimistic(loop, fit), loop.rng.permutation(loop.horizon)
+            drawn = Linear(fit.draws(loop.rng, 1)[:, 0])
+            probes = [_with_step(optimistic, h, drawn) for h in steps[:episodes]]
             fit.add(loop.deploy(Mixture(probes), episodes))
         return fit.sweep(loop.bounds)
 
-    def _optimistic(self, loop: Loop, q: StepQ) -> StepFunction:
-        draws = self.bonus * loop.bounds.widths[q.h] * q.gram.sample(loop.rng, self.pairs)
-        return WithStateBonus(q, draws)
+    def _optimistic(self, loop: Loop, fit: LinearFit) -> FittedPolicy:
+        """Fits are linear, so the fitted reward and the bonus can be a sweep's given reward."""
+        bounds = Unclipped.around(loop.bounds.centres(fit.survey.spans_constant, logged=True))
+        shifts, scales = -np.diff(bounds.offset), self.bonus * loop.bounds.widths
+        fitted = Linear(np.array([fit.reward_weights(h, x) for h, x in enumerate(shifts)]), shifts)
+        draws = scales[:, None, None] * fit.draws(loop.rng, self.pairs)
+        return fit.sweep(bounds, reward=BySteps([WithStateBonus(fitted, x) for x in draws]))
+
+
+def _with_step(policy: FittedPolicy, h: int, q: StepFunction) -> MarkovPolicy:
+    """The same policy, but greedy in `q` at step `h`."""
+    if isinstance(policy, TabularPolicy):
+        table, points = policy.table.copy(), all_points(policy.features, h)
+        table[h] = chances_under(maximum, points, q(points))
+        return table
+    steps = [*policy.steps[:h], q, *policy.steps[h + 1 :]]
+    return FittedPolicy(policy.features, steps, policy.bounds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +69,10 @@ class WithStateBonus:
     draws: Floats
 
     def __call__(self, points: Points) -> Floats:
-        scores = points.linear(self.draws.T).transpose(2, 0, 1)
-        spread = points.masked(scores).max(axis=2) + points.masked(-scores).max(axis=2)
-        optimistic: Floats = self.q(points) + spread.mean(axis=0)[:, None] / 2
+        # NumPy reduces a short axis several times faster when it comes first.
+        scores = points.linear(self.draws.T).swapaxes(0, 1).copy()
+        allowed = True if points.allowed is None else points.allowed.T[..., None]
+        most = scores.max(axis=0, where=allowed, initial=-np.inf)
+        spread = most - scores.min(axis=0, where=allowed, initial=np.inf)
+        optimistic: Floats = self.q(points) + spread.sum(axis=1)[:, None] / (2 * len(self.draws))
         return optimistic

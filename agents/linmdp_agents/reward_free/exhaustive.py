@@ -1,6 +1,8 @@
 """Qiao and Wang's Algorithms 1 and 2 to the letter, for models small enough to list policies."""
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,12 +14,12 @@ from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares.functions import RewardLike, Table, as_table
 from linmdp_agents.least_squares.points import all_points
 from linmdp_agents.loop.interface import Loop, Planner, RewardFreeAgent, Traits
-from linmdp_agents.reward_free.budget import even_split
-from linmdp_agents.reward_free.policy_sets import decision_rules, policies
+from linmdp_agents.reward_free.explorer import even_split
 from linmdp_envs import Features, Mixture, TabularPolicy, checks
 from linmdp_envs.arrays import Floats, Ints
 from linmdp_envs.checks import Settings, setting
 
+_LARGEST_NET = 10**6
 _MOST_CUTS = 500
 _TOLERANCE = 1e-3
 
@@ -151,3 +153,63 @@ class _ArgmaxPlanner:
             )
             for h in range(horizon)
         ]
+
+
+def decision_rules(
+    features: Features, resolution: int, explorative: bool, limit: int
+) -> list[Ints]:
+    """For each step, the distinct rules (n, S), unless their product exceeds `limit`.
+
+    Rules are greedy in phi . w, and if `explorative` also in phi' M phi for M >= 0, with every
+    entry of w and M on a grid of `resolution` points. One-hot features get all rules.
+    """
+    (horizon, n_states, n_actions), dim = features.shape, features.dim
+    allowed = True if features.allowed is None else features.allowed
+    barred = np.where(allowed, np.zeros(features.shape), -np.inf)
+    if features.one_hot:
+        _refuse_above(limit, n_actions ** (n_states * horizon), "policies")
+        options = ([np.flatnonzero(row == 0) for row in step] for step in barred)
+        return [np.array(list(itertools.product(*step))) for step in options]
+
+    entries = dim * (dim + 1) // 2 if explorative else dim
+    _refuse_above(_LARGEST_NET, resolution**entries, "points in each step's net")
+    weights, forms = _grid(resolution, dim), _forms(resolution, dim) if explorative else None
+    rules = []
+    for h in range(horizon):
+        phi = features.at(h) / features.scale
+        scores = [np.einsum("sad,nd->nsa", phi, weights)]
+        if forms is not None:
+            scores.append(np.einsum("sad,nde,sae->nsa", phi, forms, phi))
+        rules.append(np.unique((np.concatenate(scores) + barred[h]).argmax(axis=2), axis=0))
+    _refuse_above(limit, math.prod(map(len, rules)), "policies")
+    return rules
+
+
+def policies(rules: Sequence[Ints], shape: tuple[int, int, int]) -> Iterator[Floats]:
+    """Each choice of one rule per step, as an (H, S, A) table that is uniform at later steps."""
+    for choice in itertools.product(*rules):
+        table = np.full(shape, 1 / shape[2])
+        table[: len(rules)] = np.eye(shape[2])[np.array(choice)]
+        yield table
+
+
+def _grid(resolution: int, dim: int) -> Floats:
+    return np.array(list(itertools.product(np.linspace(-1, 1, resolution), repeat=dim)))
+
+
+def _forms(resolution: int, dim: int) -> Floats:
+    rows, columns = np.triu_indices(dim)
+    entries = _grid(resolution, len(rows))
+    forms = np.empty((len(entries), dim, dim))
+    forms[:, rows, columns] = forms[:, columns, rows] = entries
+    semidefinite: Floats = forms[np.linalg.eigvalsh(forms)[:, 0] > -1e-12]
+    return semidefinite
+
+
+def _refuse_above(limit: int, count: int, what: str) -> None:
+    if count > limit:
+        size = f"{count:,}" if count < 10**15 else f"about 1e{math.log10(count):.0f}"
+        raise ValueError(
+            f"enumeration would need {size} {what}, over the limit of {limit:,}; "
+            "use LayerwiseDesign, which needs no list"
+        )

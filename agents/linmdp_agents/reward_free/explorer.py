@@ -1,4 +1,4 @@
-"""What the linear reward-free agents have in common."""
+"""What the linear reward-free agents have in common, and the baseline that adds nothing to it."""
 
 import copy
 from collections.abc import Iterable
@@ -10,9 +10,10 @@ from linmdp_agents.least_squares import FittedPolicy, bounds_of_range
 from linmdp_agents.least_squares.discounted import DiscountedFit
 from linmdp_agents.least_squares.fits import discounted_fit
 from linmdp_agents.least_squares.functions import RewardLike, as_reward
-from linmdp_agents.loop.interface import Loop, RewardFreeAgent, Traits
+from linmdp_agents.loop.interface import Loop, Planner, RewardFreeAgent, Traits
 from linmdp_agents.settings import DiscountingAgent, LinearAgent
-from linmdp_envs import UniformPolicy
+from linmdp_envs import UniformPolicy, checks
+from linmdp_envs.checks import setting
 
 
 @dataclass
@@ -52,3 +53,21 @@ class DiscountingExplorer(Explorer, DiscountingAgent):
             policy = UniformPolicy(loop.n_actions) if uniformly else fit.explore()
             fit.add(loop.deploy(policy, episodes))
         return DiscountedModel(fit)
+
+
+@dataclass
+class UniformExplorer(DiscountingExplorer):
+    """Uniform actions, in one deployment."""
+
+    ridge: float = setting(1e-3, checks.positive)
+
+    def learn(self, loop: Loop) -> Planner:
+        if self.discounts(loop):
+            return self.explore_discounted(loop, self.ridge, [loop.remaining], uniformly=True)
+        model = self.model_from_log(loop, self.ridge)
+        model.add(loop.deploy(UniformPolicy(loop.n_actions), loop.remaining))
+        return model
+
+
+def even_split(total: int, parts: int) -> list[int]:
+    return [(total + parts - 1 - part) // parts for part in range(parts)]

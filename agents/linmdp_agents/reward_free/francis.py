@@ -8,8 +8,7 @@ from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares.bounds import Unclipped
 from linmdp_agents.least_squares.functions import Linear, PaidAt
 from linmdp_agents.loop.interface import Loop, Traits
-from linmdp_agents.reward_free.budget import even_split
-from linmdp_agents.reward_free.explorer import Explorer
+from linmdp_agents.reward_free.explorer import Explorer, even_split
 from linmdp_agents.settings import RefittingAgent
 from linmdp_envs import checks
 from linmdp_envs.checks import setting

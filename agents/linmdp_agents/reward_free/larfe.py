@@ -7,8 +7,7 @@ import numpy as np
 from linmdp_agents.from_log.model import EmpiricalModel
 from linmdp_agents.least_squares.functions import RewardLike, Table, as_reward, as_table
 from linmdp_agents.loop.interface import Loop, Planner, Traits
-from linmdp_agents.reward_free.budget import even_split
-from linmdp_agents.reward_free.explorer import Explorer
+from linmdp_agents.reward_free.explorer import Explorer, even_split
 from linmdp_envs import (
     Features,
     Mixture,
