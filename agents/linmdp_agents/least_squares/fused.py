@@ -225,10 +225,12 @@ class FusedFit(LinearFit):
             self._leverage, self._updates_left = np.empty(self._counts.shape), 0
         if self._updates_left > 0:
             return
-        for h in range(len(self._counts)):
-            self._whiteners[h] = self.gram(h).whitener
+        are_alike = self.features.stationary and not self._counts.any()
+        for h in range(1 if are_alike else len(self._counts)):
+            steps = slice(None) if are_alike else h
+            self._whiteners[steps] = self.gram(h).whitener
             if len(self._leverage):
-                self._leverage[h] = self.gram(h).leverage(self._points[h]).T.ravel()
+                self._leverage[steps] = self.gram(h).leverage(self._points[h]).T.ravel()
         self._updates_left = _UPDATES_BEFORE_REFRESH * self.features.horizon
 
 
