@@ -28,14 +28,15 @@ class MeteredVecEnv(VecEnv):
     def __init__(self, loop: Loop, per_rollout: int, copies: int) -> None:
         self.inputs, self.per_rollout = Inputs(loop.features), per_rollout
         self.episodes_left = loop.remaining // per_rollout * per_rollout
-        self.left_in_rollout, self._h = 0, 0
+        self.left_in_rollout, self.h = 0, 0
         self._loop, self._env, self.render_mode = loop, loop.vector_env(copies), None
         observations = gym.spaces.Box(-np.inf, np.inf, (self.inputs.size,), np.float32)
         super().__init__(self._env.num_envs, observations, gym.spaces.Discrete(loop.n_actions))
 
     def reset(self) -> Vector:
-        self._h, self._states = 0, self._env.reset()
-        return self.inputs(0, self._states)
+        self.h, self.states = 0, self._env.reset()
+        self.shown = self.inputs(0, self.states)
+        return self.shown
 
     def step_async(self, actions: Ints) -> None:
         if not self.left_in_rollout:
@@ -43,21 +44,21 @@ class MeteredVecEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        self._states, rewards, ended = self._env.step(self._actions)
-        self._h += 1
-        observations = self.inputs(self._h, self._states)
-        infos = [{"terminal_observation": row} if ended else {} for row in observations]
+        self.states, rewards, ended = self._env.step(self._actions)
+        self.h += 1
+        self.shown = self.inputs(self.h, self.states)
+        infos = [{"terminal_observation": row} if ended else {} for row in self.shown]
         if ended:
             self.episodes_left -= self.num_envs
             self.left_in_rollout -= self.num_envs
             if self.episodes_left:  # The user's wrappers see no reset that is not played.
-                observations = self.reset()
-        return observations, rewards, np.full(self.num_envs, ended), infos
+                self.reset()
+        return self.shown, rewards, np.full(self.num_envs, ended), infos
 
     def action_masks(self) -> Bools:
         """(num_envs, A): the actions that are allowed now, for MaskablePPO."""
         if (available := self._loop.features.available) and self.episodes_left:
-            return available(self._h, self._states)
+            return available(self.h, self.states)
         return np.ones((self.num_envs, self._loop.n_actions), np.bool_)
 
     def close(self) -> None:

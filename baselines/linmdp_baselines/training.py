@@ -17,7 +17,7 @@ from linmdp_agents import Loop
 from linmdp_baselines.algorithms import algorithm_class
 from linmdp_baselines.networks import Observe, snapshot
 from linmdp_baselines.rollouts import MeteredVecEnv, Rollouts
-from linmdp_envs import Policy, Transitions, checks
+from linmdp_envs import Policy, TabularPolicy, Transitions, checks
 from linmdp_envs.arrays import Bools, Ints
 from linmdp_envs.environments.wrapping import Vector
 from linmdp_envs.signatures import signature
@@ -70,7 +70,6 @@ def train_off_policy(
         arguments = with_room_for(log, arguments)
     with isolated():
         model = new_model(algorithm, loop, env, arguments)
-        model.predict = partial(_epsilon_greedy, model, loop.rng)
 
         def next_policy() -> Policy:
             # SB3 would move epsilon at every step, and then no one policy plays an episode.
@@ -78,7 +77,9 @@ def train_off_policy(
             left = 1 - spent / fraction if spent < fraction else 0.0
             epsilon = model.exploration_rate = final + (1 - final) * left
             model.exploration_schedule = lambda _: epsilon
-            return snapshot(model.policy, env.inputs, epsilon)
+            policy = snapshot(model.policy, env.inputs, epsilon)
+            model.predict = partial(_epsilon_greedy, model, loop.rng, env, policy)
+            return policy
 
         rollouts = Rollouts(loop, env, model.replay_buffer, next_policy)
         if log:
@@ -159,11 +160,19 @@ def _batch_updates(optimiser: torch.optim.Optimizer) -> None:
 
 @torch.no_grad()
 def _epsilon_greedy(
-    model: Any, rng: np.random.Generator, observations: Vector, deterministic: bool
+    model: Any,
+    rng: np.random.Generator,
+    env: MeteredVecEnv,
+    announced: Policy,
+    observations: Vector,
+    deterministic: bool,
 ) -> tuple[Ints, None]:
     """A Q-learner's `predict`, with a coin for each copy. SB3's own tosses one for them all."""
-    rows = torch.as_tensor(observations, device=model.device)
-    actions = model.policy(rows, deterministic=True).cpu().numpy()
+    if isinstance(announced, TabularPolicy) and observations is env.shown and not deterministic:
+        actions = announced.table[env.h, env.states].argmax(axis=1)  # The network has been asked.
+    else:
+        rows = torch.as_tensor(observations, device=model.device)
+        actions = model.policy(rows, deterministic=True).cpu().numpy()
     explores = rng.random(len(actions)) < (0.0 if deterministic else model.exploration_rate)
     return np.where(explores, rng.integers(model.action_space.n, size=len(actions)), actions), None
 

@@ -37,7 +37,8 @@ def identity(rows: pd.DataFrame) -> dict[str, Any]:
 def finished_seeds(rows: pd.DataFrame) -> float | str:
     """How many seeds stand behind each point of a series; a range if that varies."""
     points = (rows[key].tolist() for key in (*SERIES, "budget", "reward", "point") if key in rows)
-    seeds = defaultdict(set)  # Grouping in pandas would take most of a large sweep's report.
+    # Grouping in pandas is slow, and a large sweep has thousands of series.
+    seeds = defaultdict[tuple[Any, ...], set[int]](set)
     for seed, status, *point in zip(rows["seed"], rows["status"].tolist(), *points, strict=True):
         seeds[tuple(point)] |= {seed} if status == "ok" else set()
     return _span(pd.Series(map(len, seeds.values())))
