@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from linmdp_agents.least_squares import LinearFit
+from linmdp_agents.least_squares import Fit, LinearFit, Noise
+from linmdp_agents.least_squares.backups import Bonuses
+from linmdp_agents.loop.compiled import play_compiled
 from linmdp_agents.loop.interface import Loop, Traits
 from linmdp_envs import Transitions, checks
 from linmdp_envs.checks import Settings, setting
@@ -73,9 +75,16 @@ class RefittingAgent(LinearAgent):
         while (played := loop.played) < stop:
             yield min(max(int(growth * (played - start)), fewest), stop - played) if growth else 1
 
-    def refits_every_episode(self, loop: Loop) -> bool:
-        """Whether every round is a single episode."""
-        return not (self._growth(loop) or getattr(self, "deployments", None))
+    def _play_compiled(
+        self, loop: Loop, fit: Fit, bonus: float = 0.0, adjust: Noise | Bonuses | None = None
+    ) -> None:
+        """Spend the budget on `fit.add(loop.deploy(fit.sweep(...)))`, if that can be compiled.
+
+        That takes a refit after every episode. Otherwise it leaves all to the agent's own loop.
+        """
+        is_our_schedule = type(self).rounds in (RefittingAgent.rounds, BudgetedAgent.rounds)
+        if is_our_schedule and not (self._growth(loop) or getattr(self, "deployments", None)):
+            play_compiled(loop, fit, bonus, adjust)
 
     def _growth(self, loop: Loop) -> float:
         if self.growth is not None:

@@ -68,3 +68,30 @@ def test_the_compiled_loop_gives_the_same_run(case, compiled_episodes):
 def test_other_schedules_and_fits_keep_their_own_loop(agent, options, compiled_episodes):
     la.run(agent, gym.make("LinearMDP-v0", **SMALL), 12, **options)
     assert not compiled_episodes
+
+
+def test_a_subclass_keeps_its_own_schedule():
+    class InFives(la.LSVIUCB):
+        def rounds(self, loop):
+            return iter([5] * 4)
+
+    assert la.run(InFives(), gym.make("LinearMDP-v0", **SMALL), 20).deployments == 4
+
+
+def test_a_users_wrapper_round_the_loop_sees_every_deployment():
+    seen = []
+
+    class Spy:
+        def learn(self, loop):
+            self.loop = loop
+            return la.LSVIUCB().learn(self)
+
+        def deploy(self, policy, episodes):
+            seen.append(episodes)
+            return self.loop.deploy(policy, episodes)
+
+        def __getattr__(self, name):
+            return getattr(vars(self).get("loop"), name)
+
+    la.run(Spy(), gym.make("LinearMDP-v0", **SMALL), 20)
+    assert seen == [1] * 20

@@ -92,7 +92,7 @@ class EmpiricalModel:
         shape = () if tuples is None else tuples.state.shape[1:]
         sizes = self.horizon, features.n_states, features.n_actions
         self.domain = Domain(*sizes, *names, columns, shape)
-        self.features, self.fit = features, linear_fit(features, ridge, stationary)
+        self.features, self.fit = features, linear_fit(features, ridge, stationary, of_a_log=True)
         self._plan_bonus = checks.number("plan_bonus", plan_bonus)
         self._guess, self.has_given_start = _guessed_start(features, start), start is not None
         self.n_tuples = self.n_starts = 0

@@ -38,8 +38,7 @@ class HOOVI(RefittingAgent):
         bonuses = Bonuses(
             np.where(np.arange(loop.horizon) < split, -self.penalty, float(self.bonus))
         )
-        if self.refits_every_episode(loop):
-            loop.play_compiled(fit, 0.0, bonuses)  # The loop below, faster, where it can be.
+        self._play_compiled(loop, fit, adjust=bonuses)  # The loop below, faster, where it can be.
         for episodes in self.rounds(loop):
             fit.add(loop.deploy(fit.sweep(loop.bounds, adjust=bonuses), episodes))
         return fit.sweep(loop.bounds, -self.penalty)

@@ -58,8 +58,8 @@ class HyQ(BudgetedAgent, DiscountingAgent):
     def learn(self, loop: Loop) -> Policy:
         fit, batches = self._empty_fit(loop), self._batches(loop)
         fit.add(loop.offline, offline=True)
-        if self.refits_every_episode(loop) and not (self.batch or self.roll_in):
-            loop.play_compiled(fit, 0.0, None)  # The loop below, faster, where it can be.
+        if not (self.batch or self.roll_in):
+            self._play_compiled(loop, fit)  # The loop below, faster, where it can be.
         policy: Policy = UniformPolicy(loop.n_actions)  # greedy in f = 0
         if loop.offline is not None or loop.played:
             policy = fit.sweep(loop.bounds)

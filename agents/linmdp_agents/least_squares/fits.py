@@ -1,5 +1,6 @@
 """Fits in plain NumPy, whose cost follows the states seen, and the choice among fits."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -132,9 +133,15 @@ def discounted_fit(
     return kind(features, ridge, gamma, regressor, balanced)
 
 
-# Beyond these sizes, it is faster to visit only the states seen, or to keep only a diagonal.
-_MOST_FUSED_STATES = 2000
-_LARGEST_FUSED_ONE_HOT = 100
+def _is_fused(features: Features, of_a_log: bool) -> bool:
+    """On larger problems it is faster to visit only the states seen, or to keep only a diagonal."""
+    if features.one_hot:
+        return features.dim <= 100
+    if features.n_states is None:
+        return False
+    # Up to 10,000 states, a run scores each policy at all of them, and so visits them anyway.
+    is_small = math.prod(features.shape) * features.dim <= 2**25
+    return features.n_states <= (10_000 if is_small and not of_a_log else 2000)
 
 
 def linear_fit(
@@ -142,21 +149,19 @@ def linear_fit(
     ridge: float,
     stationary: bool | None = False,
     gamma: float | None = None,
+    *,
+    of_a_log: bool = False,
 ) -> LinearFit:
     """An empty ridge fit, of the kind that is fastest for these features.
 
     If `stationary`, every step's regression reads the tuples of all steps; None leaves that to
     the problem. With a discount `gamma`, which kernel features imply, there is one Q for all steps.
     For kernel features, the ridge is chosen from the data, and `ridge` is the least that it may be.
+    `of_a_log` says that its policies will be asked about the data's states, and not about all.
     """
     if features.is_discounted(gamma):
         return discounted_fit(features, ridge, gamma)
     stationary = features.pools(stationary)
-    size, most = (
-        (features.dim, _LARGEST_FUSED_ONE_HOT)
-        if features.one_hot
-        else (features.n_states, _MOST_FUSED_STATES)
-    )
-    if size and size <= most and (features.stationary or not stationary):
+    if _is_fused(features, of_a_log) and (features.stationary or not stationary):
         return FusedFit(features, ridge, stationary)
     return RidgeFit(features, ridge, stationary)

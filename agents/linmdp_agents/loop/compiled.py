@@ -14,7 +14,8 @@ from linmdp_agents.least_squares import Fit, Noise
 from linmdp_agents.least_squares import kernels as fitting
 from linmdp_agents.least_squares.backups import Bonuses
 from linmdp_agents.least_squares.fused import FusedFit
-from linmdp_agents.loop.meter import Meter
+from linmdp_agents.loop.interface import Loop
+from linmdp_agents.loop.metered import MeteredLoop
 from linmdp_agents.loop.players import BatchPlayer
 from linmdp_agents.loop.scoring import ExactScorer
 from linmdp_envs import Transitions
@@ -23,8 +24,11 @@ from linmdp_envs.compiled import calling
 from linmdp_envs.models import kernels as playing
 
 
-def play_compiled(meter: Meter, fit: Fit, bonus: float, adjust: Noise | Bonuses | None) -> None:
+def play_compiled(loop: Loop, fit: Fit, bonus: float, adjust: Noise | Bonuses | None) -> None:
     """Spend the budget, if the model is finite and none of the user's code must see the run."""
+    if type(loop) is not MeteredLoop:
+        return
+    meter = loop._meter
     player, scorer, horizon = meter.player, meter.scorer, meter.task.features.horizon
     if meter.watch or meter.hide_rewards or meter.score_every > 1:
         return

@@ -9,8 +9,7 @@ from typing import Any, Literal, Protocol
 import gymnasium as gym
 import numpy as np
 
-from linmdp_agents.least_squares import Bounds, Fit, Noise
-from linmdp_agents.least_squares.backups import Bonuses
+from linmdp_agents.least_squares.bounds import Bounds
 from linmdp_agents.least_squares.functions import RewardLike
 from linmdp_envs import Features, Transitions, checks
 from linmdp_envs.arrays import Floats, Ints, States
@@ -126,13 +125,6 @@ class Loop(Protocol):
         are that many, and only the budget's end cuts one short.
         """
         raise self._lacks("deploy")
-
-    def play_compiled(self, fit: Fit, bonus: float, adjust: Noise | Bonuses | None) -> None:
-        """Spend the budget on greedy sweeps of `fit`, each deployed for one episode and added.
-
-        Where that cannot be compiled, this plays nothing, and leaves it to the agent's own loop.
-        """
-        return
 
     def paced(self, rounds: Iterable[int]) -> Iterator[int]:
         """The sizes of rounds that were fixed beforehand, to be played one after another.

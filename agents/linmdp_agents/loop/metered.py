@@ -7,9 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from linmdp_agents.least_squares import Bounds, Fit, Noise
-from linmdp_agents.least_squares.backups import Bonuses
-from linmdp_agents.loop.compiled import play_compiled
+from linmdp_agents.least_squares.bounds import Bounds
 from linmdp_agents.loop.deployment import Deployment
 from linmdp_agents.loop.interface import Loop, SideBySide
 from linmdp_agents.loop.meter import HoldsMeter, Meter
@@ -188,9 +186,6 @@ class MeteredLoop(HoldsMeter, Loop):
         episodes = checks.integer("episodes", episodes)
         self._meter.announce(policy, episodes)
         return self._meter.play(episodes)
-
-    def play_compiled(self, fit: Fit, bonus: float, adjust: Noise | Bonuses | None) -> None:
-        play_compiled(self._meter, fit, bonus, adjust)
 
     def prolong(self, episodes: int = 1) -> Transitions:
         return self._meter.play(checks.integer("episodes", episodes))

@@ -40,8 +40,8 @@ class LSVIUCB(BudgetedAgent, DiscountingAgent):
             raise ValueError("rarely_switching compares determinants, so it needs fixed features")
         if self.warm_start:
             fit.add(loop.required_log("warm_start"), offline=True)
-        if self.refits_every_episode(loop) and not self.rarely_switching:
-            loop.play_compiled(fit, self.bonus, None)  # The loop below, faster, where it can be.
+        if not self.rarely_switching:
+            self._play_compiled(loop, fit, self.bonus)  # The loop below, faster, where it can be.
         while loop.remaining:
             policy = fit.sweep(loop.bounds, self.bonus, rough=True)
             if self.rarely_switching:

@@ -25,8 +25,7 @@ class RLSVI(RefittingAgent, DiscountingAgent):
     def learn(self, loop: Loop) -> Policy:
         fit = linear_fit(loop.features, self.ridge, self.stationary, self.gamma)
         noise = Noise(self.noise, loop.rng, self.samples)
-        if self.refits_every_episode(loop):
-            loop.play_compiled(fit, 0.0, noise)  # The loop below, faster, where it can be.
+        self._play_compiled(loop, fit, adjust=noise)  # The loop below, faster, where it can be.
         for episodes in self.rounds(loop):
             fit.add(loop.deploy(fit.sweep(loop.bounds, adjust=noise, rough=True), episodes))
         return fit.sweep(loop.bounds)
