@@ -1,5 +1,6 @@
 """Array types, and the means by which models keep their arrays safe from their users."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -38,7 +39,7 @@ class Choices(NamedTuple):
     """Tables of probabilities (H, S, A), one after another, as the kernels read them.
 
     Where a policy is sure of its action, `codes` (M * H, S) holds that action. Elsewhere it holds
-    a negative index into `mixed` (n, A), whose row has the chances. A greedy policy is then small.
+    a negative index into `mixed` (n, A), whose row has the chances.
     """
 
     codes: Codes
@@ -48,7 +49,12 @@ class Choices(NamedTuple):
     def of(cls, tables: Floats) -> Self:
         """From a frozen (H, S, A) or (M, H, S, A) array."""
         mixed = tables.reshape(-1, tables.shape[-1])
-        return cls(np.arange(-len(mixed), 0, dtype=np.int32).reshape(-1, tables.shape[-2]), mixed)
+        return cls(_all_mixed(len(mixed), tables.shape[-2]), mixed)
+
+
+@lru_cache(maxsize=1)  # An agent may deploy a table in every episode.
+def _all_mixed(rows: int, n_states: int) -> Codes:
+    return np.arange(-rows, 0, dtype=np.int32).reshape(-1, n_states)
 
 
 class Immutable:

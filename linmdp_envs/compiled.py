@@ -1,11 +1,9 @@
 """The one place that imports numba, which is slow to load: import this only when needed."""
 
-import inspect
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -44,15 +42,15 @@ def compiled(function: _Function, **options: str) -> _Function:
     return cast(_Function, kernel)
 
 
-def calling(*modules: ModuleType) -> Callable[[_Function], _Function]:
+def calling(*modules: Any) -> Callable[[_Function], _Function]:
     """`compiled`, for a kernel that calls those of other `modules`.
 
     Numba renews its cache only when a kernel's own file changes, so theirs go into its name.
     """
 
     def decorate(function: _Function) -> _Function:
-        sources = "".join(map(inspect.getsource, modules))
-        function.__qualname__ += f"_{zlib.crc32(sources.encode()):x}"
+        files = b"".join(module.__loader__.get_data(module.__file__) for module in modules)
+        function.__qualname__ += f"_{zlib.crc32(files):x}"
         return compiled(function)
 
     return decorate

@@ -189,7 +189,10 @@ class _Audit:
 
 def _is_same(ours: Any, theirs: Any) -> bool:
     """As `np.array_equal`, which takes five times as long on a single observation."""
-    return ours is theirs or np.asarray(ours).tolist() == np.asarray(theirs).tolist()
+    try:
+        return ours is theirs or np.asarray(ours).tolist() == np.asarray(theirs).tolist()
+    except ValueError:  # One of them is ragged.
+        return False
 
 
 def _changed(what: str) -> ValueError:

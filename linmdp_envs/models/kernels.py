@@ -191,18 +191,20 @@ def value(
             for a in range(n_actions):
                 pairs[count], masses[count] = s * n_actions + a, states[s] * mixed[code, a]
                 count += np.uint64(mixed[code, a] > 0)
-        played = int(np.int64(count))
-        for i in range(played):
+        n_listed = int(np.int64(count))
+        for i in range(n_listed):
             total += masses[i] * rewards[h_rewards, pairs[i]]
         if h + 1 == horizon:
             break
         for s in range(n_states):
             states[s] = 0.0
         for first in range(0, rank, 5):
-            _move_five_classes(left[h_left], right[h_right], first, pairs, masses[:played], states)
+            _move_five_classes(
+                left[h_left], right[h_right], first, pairs, masses[:n_listed], states
+            )
         h_targets, h_chances = h % len(targets), h % len(chances)
         for j in range(targets.shape[2]):
-            for i in range(played):
+            for i in range(n_listed):
                 flow = masses[i] * chances[h_chances, pairs[i], j]
                 states[targets[h_targets, pairs[i], j]] += flow
     return total

@@ -1,4 +1,5 @@
 import tracemalloc
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -346,3 +347,12 @@ def test_taxi_needs_no_square_matrix():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * env.mdp.dim**2 / 10
+
+
+def test_the_kernels_refuse_what_they_would_misread():
+    mdp = random_mdp(0)
+    fit, log = linear_fit(mdp.feature_map, 0.1), tuples(mdp, 2, 0)
+    with pytest.raises(ValueError, match="but the horizon is"):
+        fit.sweep(bounds_of_range((0, 1), mdp.horizon + 1))
+    with pytest.raises(ValueError, match="reward is not a finite number"):
+        fit.add(replace(log, reward=log.reward * np.nan))

@@ -1,6 +1,5 @@
 import errno
-import runpy
-import types
+from importlib.util import module_from_spec, spec_from_file_location
 
 import numba
 import pytest
@@ -57,14 +56,13 @@ def test_a_kernel_is_compiled_anew_when_a_module_that_it_calls_changes(tmp_path)
     (caller := tmp_path / "caller.py").write_text("def outer(): return inner()")
 
     def result(number):
-        module = types.ModuleType("inner")
-        module.__file__ = str(path := tmp_path / f"inner{number}.py")
-        path.write_text(f"def inner(): return {number}")
-        inner = compiled(runpy.run_path(module.__file__, run_name="builtins")["inner"])
-        exec(compile(caller.read_text(), caller, "exec"), names := {"inner": inner} | here)
+        (path := tmp_path / f"inner{number}.py").write_text(f"def inner(): return {number}")
+        module = module_from_spec(spec := spec_from_file_location("inner", path))
+        spec.loader.exec_module(module)
+        names = {"inner": numba.njit(module.inner), "__name__": __name__}
+        exec(compile(caller.read_text(), caller, "exec"), names)
         return calling(module)(names["outer"])()
 
-    here = {"__name__": __name__}
     assert [result(1), result(2)] == [1, 2]
 
 

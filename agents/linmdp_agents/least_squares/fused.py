@@ -34,8 +34,6 @@ from linmdp_envs.transitions import Outcomes
 _UPDATES_BEFORE_REFRESH = 1000
 #: A batch of more tuples per step than this is cheaper to absorb by recomputing.
 _LARGE_BATCH = 16
-#: Compiled code comes back after about this many multiplications, so that it can be interrupted.
-_WORK_AT_ONCE = 2**26
 _NOTHING = np.zeros(0)
 _LOGGED = np.zeros((0, 0, 0))
 
@@ -44,13 +42,13 @@ class Loan(NamedTuple):
     """A fit's arrays, for compiled code that sweeps it and adds an episode to it, many times."""
 
     episodes: int
-    #: The arguments of `kernels.sweep`: before the noise, each episode's noise, and after it.
+    #: The arguments of `kernels.sweep`: its inputs, each episode's noise, and what it fills.
     to_sweep: tuple[Any, ...]
     noise: Floats | None
-    swept: tuple[Floats, Codes, Floats]
+    outputs: tuple[Floats, Codes, Floats]
     #: The arguments of `kernels.add` before the tuples, and an episode's outcomes and weights.
     to_add: tuple[Any, ...]
-    added: tuple[Outcomes, Floats]
+    after_tuples: tuple[Outcomes, Floats]
 
 
 class FusedFit(LinearFit):
@@ -119,19 +117,18 @@ class FusedFit(LinearFit):
         return (whitener @ vector) @ whitener
 
     def lend(self, most: int, bounds: Bounds, bonus: float, adjust: Noise | Bonuses | None) -> Loan:
-        """For up to `most` episodes, which must then all be added."""
+        """The arrays for `most` episodes, or those before the next refresh. All must be added."""
         self.require_rewards()
         horizon, noise = self._shape[0], adjust if type(adjust) is Noise else None
         to_sweep = self._to_sweep(bounds, bonus, None, maximum, adjust)
-        work = horizon * self._phi[0].size * (noise.samples if noise else 1)
-        times = min(most, math.ceil(self._updates_left / horizon), math.ceil(_WORK_AT_ONCE / work))
+        times = min(most, math.ceil(self._updates_left / horizon))
         self._updates_left, self._grams = self._updates_left - times * horizon, {}
         # Pooled steps know no clock, as in `Fit.add`.
         outcome = np.full(horizon, Outcome.CONTINUES)
         outcome[-1] = Outcome.CONTINUES if self.stationary else Outcome.TIMED_OUT
         draws = self._noise(noise, times, horizon) if noise else None
-        swept = self._swept(horizon)
-        return Loan(times, to_sweep, draws, swept, self._to_add(True), (outcome, _NOTHING))
+        outputs = self._outputs(horizon)
+        return Loan(times, to_sweep, draws, outputs, self._to_add(True), (outcome, _NOTHING))
 
     def _add(self, tuples: Transitions, offline: bool, weights: Floats | None) -> None:
         size, horizon = len(tuples.step), self.features.horizon
@@ -170,11 +167,11 @@ class FusedFit(LinearFit):
         steps = len(bounds.low) - 1
         to_sweep = self._to_sweep(bounds, bonus, reward, backup, adjust)
         noise = self._noise(adjust, 1, steps)[0] if type(adjust) is Noise else None
-        q, codes, mixed = self._swept(steps)
-        unused = kernels.sweep(*to_sweep, noise, q, codes, mixed)  # type: ignore[call-arg]
+        q, codes, mixed = self._outputs(steps)
+        first_row = kernels.sweep(*to_sweep, noise, q, codes, mixed)  # type: ignore[call-arg]
         if steps < len(q):
             q[steps:] = 0.0
-        choices = Choices(codes, frozen(mixed[unused:]))
+        choices = Choices(codes, frozen(mixed[first_row:]))
         return TabulatedPolicy(self.features, bounds, backup, q, choices)
 
     def _to_sweep(
@@ -214,7 +211,7 @@ class FusedFit(LinearFit):
         shape = (sweeps, steps, noise.samples, self.features.dim)
         return noise.scale * noise.rng.standard_normal(shape)[:, ::-1]
 
-    def _swept(self, steps: int) -> tuple[Floats, Codes, Floats]:
+    def _outputs(self, steps: int) -> tuple[Floats, Codes, Floats]:
         """The arrays that `kernels.sweep` fills."""
         horizon, n_states, n_actions = self._shape
         q, codes = np.empty((horizon, n_actions * n_states)), np.empty((steps, n_states), np.int32)

@@ -86,7 +86,7 @@ class DenseGram(Gram):
         return (self.whitener @ vector) @ self.whitener
 
     def leverage(self, points: Points) -> Floats:
-        # A stationary sweep asks this of the same points at every step; a design, of three Grams.
+        # A pooled sweep asks this of the same points at every step, for up to three matrices.
         kept: dict[Gram, Floats] = points.memo.setdefault("leverages", {})
         if self not in kept:
             if len(kept) == 3:

@@ -84,8 +84,9 @@ def _later_blocks(out: Floats, weights: Floats, rows: Floats) -> None:
         is_used = False
         for offset in range(BLOCK):
             is_used |= weights[first + offset] != 0
-        for i in range(len(out) * is_used):
-            out[i] += _block(weights, rows, first, i)
+        if is_used:
+            for i in range(len(out)):
+                out[i] += _block(weights, rows, first, i)
 
 
 @compiled
@@ -119,6 +120,8 @@ def add(
             raise ValueError("a transition's step, state or action is out of range")
         pair, h_phi, h = a * n_states + s, h % len(phi), h % len(counts)
         paid = reward[row] if len(reward) else 0.0
+        if not abs(paid) < np.inf:
+            raise ValueError("a transition's reward is not a finite number")
         going_on = 0.0 if outcome[row] >= _ENDED else 1.0
         weight = weights[row] if len(weights) else 1.0
         counts[h, pair] += weight
@@ -169,12 +172,12 @@ def sweep(
     An empty `reward` means the logged one. `noise` (steps, M, d) is white. `limit` is an array like
     Q, with 1 if it is a ceiling and -1 if a floor. The policy is `followed`, or softmax, or else
     greedy, and the last two choose among the `allowed` actions (steps, A, S). It is written as
-    `Choices`, whose `mixed` rows are those from the returned index on.
+    `Choices`: `mixed` fills from its end, and the index of its first filled row is returned.
 
     Numba compiles only the code for the arguments that are not None.
     """
     n_states, n_actions, dim = codes.shape[1], mixed.shape[1], sums.shape[1]
-    n_pairs, steps, logged, free = q.shape[1], len(shifts), len(reward) == 0, len(mixed)
+    n_pairs, steps, logged, first_row = q.shape[1], len(shifts), len(reward) == 0, len(mixed)
     # Phi' y = sums @ target, where `target` holds V(s') for each s', then 1 for r, then -shift.
     target, weights = np.empty(n_states + 2), np.empty(phi_by_coordinate.shape[1])
     later, scratch = np.empty(n_pairs), np.empty(4 * n_states)
@@ -214,20 +217,20 @@ def sweep(
             for i in range(n_pairs):
                 q_h[i] = sign * min(sign * q_h[i], sign * past[h, i])
 
-        if allowed is not None:
+        if allowed is not None:  # `later` is spare by now, and takes the masked Q.
             for a in range(n_actions):
                 for s in range(n_states):
                     is_allowed = allowed[h % len(allowed), a, s]
                     later[a * n_states + s] = q_h[a * n_states + s] if is_allowed else -np.inf
             q_h = later
         if followed is not None:
-            free = _average(q_h, followed[h], least, most, target, codes[h], mixed, free)
+            first_row = _average(q_h, followed[h], least, most, target, codes[h], mixed, first_row)
         elif temperature is not None:
             chances = _softmax(q_h, n_actions, temperature)
-            free = _average(q_h, chances, least, most, target, codes[h], mixed, free)
+            first_row = _average(q_h, chances, least, most, target, codes[h], mixed, first_row)
         else:
-            free = _act_greedily(q_h, least, most, target, codes[h], mixed, free, scratch)
-    return free
+            first_row = _act_greedily(q_h, least, most, target, codes[h], mixed, first_row, scratch)
+    return first_row
 
 
 @inlined
@@ -265,17 +268,17 @@ def _average(
     values: Floats,
     codes: Codes,
     mixed: Floats,
-    free: int,
+    first_row: int,
 ) -> int:
     """Write out a `policy` (S, A), and fill `values` with its means of Q once clipped."""
     n_states, n_actions = policy.shape
     for s in range(n_states):
-        free -= 1
-        values[s], codes[s] = 0.0, free - len(mixed)
+        first_row -= 1
+        values[s], codes[s] = 0.0, first_row - len(mixed)
         for a in range(n_actions):
-            mixed[free, a] = policy[s, a]
+            mixed[first_row, a] = policy[s, a]
             values[s] += policy[s, a] * min(max(q[a * n_states + s], low), high)
-    return free
+    return first_row
 
 
 @inlined
@@ -303,7 +306,7 @@ def _act_greedily(
     best: Floats,
     codes: Codes,
     mixed: Floats,
-    free: int,
+    first_row: int,
     scratch: Floats,
 ) -> int:
     """Write out the policy that `greedy` would, and fill `best` with the most Q, clipped."""
@@ -324,21 +327,21 @@ def _act_greedily(
                 second = lesser if lesser > second else second
                 size = abs(value) if (abs(value) > size) & (value > -np.inf) else size
             tops[s], seconds[s], sizes[s], actions[s] = top, second, size, action
-    tied_states = 0
+    thresholds, tied_states = sizes, 0
     for s in range(n_states):
         best[s] = low if tops[s] < low else high if tops[s] > high else tops[s]
-        tops[s] -= TIE_TOLERANCE * sizes[s]
+        thresholds[s] = tops[s] - TIE_TOLERANCE * sizes[s]
         codes[s] = actions[s]
-        tied_states += seconds[s] >= tops[s]
+        tied_states += seconds[s] >= thresholds[s]
     for s in range(n_states if tied_states else 0):
-        if seconds[s] >= tops[s]:
-            free, ties = free - 1, 0
-            codes[s] = free - len(mixed)
+        if seconds[s] >= thresholds[s]:
+            first_row, ties = first_row - 1, 0
+            codes[s] = first_row - len(mixed)
             for a in range(n_actions):
-                ties += q[a, s] >= tops[s]
+                ties += q[a, s] >= thresholds[s]
             for a in range(n_actions):
-                mixed[free, a] = (q[a, s] >= tops[s]) / ties
-    return free
+                mixed[first_row, a] = (q[a, s] >= thresholds[s]) / ties
+    return first_row
 
 
 @compiled

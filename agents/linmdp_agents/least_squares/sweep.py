@@ -80,6 +80,10 @@ class Fit(ABC):
         """
         if reward is None:
             self.require_rewards()
+        if (steps := len(bounds.low) - 1) > self.features.horizon:
+            raise ValueError(
+                f"bounds has {steps} steps, but the horizon is {self.features.horizon}"
+            )
         return self._sweep(bounds, bonus, reward, backup, adjust, rough)
 
     def require_rewards(self) -> None:
