@@ -188,9 +188,11 @@ def value(
                 count += np.uint64(1)
                 continue
             # List the pairs that are played with no branch: which they are cannot be predicted.
+            row, mass = np.uint64(code + len(mixed)), states[s]
             for a in range(n_actions):
-                pairs[count], masses[count] = s * n_actions + a, states[s] * mixed[code, a]
-                count += np.uint64(mixed[code, a] > 0)
+                chance = mixed[row, a]
+                pairs[count], masses[count] = s * n_actions + a, mass * chance
+                count += np.uint64(chance > 0)
         n_listed = int(np.int64(count))
         for i in range(n_listed):
             total += masses[i] * rewards[h_rewards, pairs[i]]

@@ -331,7 +331,8 @@ class TabularPolicy(BasePolicy):
         table = checks.finite_array("policy", table, H=None, S=None, A=None)
         self.table = frozen(checks.distributions("policy", table).copy())
         horizon, n_states, n_actions = table.shape
-        self.domain = replace(domain or Domain(horizon), n_states=n_states, n_actions=n_actions)
+        sizes: Any = {"n_states": n_states, "n_actions": n_actions}
+        self.domain = replace(domain, **sizes) if domain else Domain(horizon, **sizes)
         self.q_table, self.counts = q_table, counts
         if listed is not None:
             self.listed = np.broadcast_to(listed, (horizon, n_states))

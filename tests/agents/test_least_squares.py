@@ -26,7 +26,9 @@ from linmdp_agents.least_squares.gram import DenseGram, DiagonalGram
 from linmdp_agents.least_squares.points import Points, all_points
 from linmdp_agents.least_squares.survey import Units
 from linmdp_agents.least_squares.variance import relative_variance
+from linmdp_envs.available import AvailableTable
 from linmdp_envs.features.functions import as_features
+from linmdp_envs.policies import tabulate
 from reference import TAXI, case, model, random_mdp, random_policy, random_tabular
 
 both_fits = pytest.mark.parametrize("kind", [FusedFit, RidgeFit])
@@ -356,3 +358,18 @@ def test_the_kernels_refuse_what_they_would_misread():
         fit.sweep(bounds_of_range((0, 1), mdp.horizon + 1))
     with pytest.raises(ValueError, match="reward is not a finite number"):
         fit.add(replace(log, reward=log.reward * np.nan))
+
+
+@pytest.mark.parametrize("masked_steps", [0, 1, 4])
+def test_a_short_sweep_is_uniform_over_the_allowed_actions_afterwards(masked_steps):
+    mdp = random_mdp(0, horizon=4)
+    mask = np.random.default_rng(0).random((max(masked_steps, 1), *mdp.shape[1:])) < 0.5
+    mask |= (np.arange(mdp.n_actions) == 0) | (masked_steps == 0)
+    features = mdp.feature_map.restricted(AvailableTable(mask) if masked_steps else None)
+    tables = []
+    for kind in FusedFit, RidgeFit:
+        (fit := kind(features, 0.1)).add(tuples(mdp, 5))
+        tables.append(tabulate(fit.sweep(bounds_of_range((0, 1), 2)), mdp.shape))
+    np.testing.assert_allclose(*tables)
+    uniform = np.broadcast_to(mask / mask.sum(axis=2, keepdims=True), mdp.shape)
+    np.testing.assert_allclose(tables[0][2:], uniform[2:])

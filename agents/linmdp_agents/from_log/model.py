@@ -115,11 +115,12 @@ class EmpiricalModel:
         if self.fit.stationary:
             self._counts += np.bincount(tuples.ended(self.horizon), minlength=2)
         else:
-            np.add.at(self._counts.reshape(-1), 2 * tuples.step + tuples.terminated, 1)
+            cells = 2 * tuples.step + tuples.terminated
+            self._counts += np.bincount(cells, minlength=self._counts.size).reshape(-1, 2)
             self.has_copies |= isinstance(tuples, PlainRows)
         starts = tuples.starts
         if self.features.n_states:
-            np.add.at(self._first_counts, starts, 1)
+            np.add.at(self._first_counts, starts, 1.0)  # An integer would take the slow path.
         elif len(starts):
             first = self._first if self.n_starts else points_of(self.features, 0, starts[:0])
             self._first = first.extended(starts)

@@ -127,7 +127,7 @@ class FusedFit(LinearFit):
         outcome = np.full(horizon, Outcome.CONTINUES)
         outcome[-1] = Outcome.CONTINUES if self.stationary else Outcome.TIMED_OUT
         draws = self._noise(noise, times, horizon) if noise else None
-        outputs = self._outputs(horizon)
+        outputs = self._outputs()
         return Loan(times, to_sweep, draws, outputs, self._to_add(True), (outcome, _NOTHING))
 
     def _add(self, tuples: Transitions, offline: bool, weights: Floats | None) -> None:
@@ -167,10 +167,17 @@ class FusedFit(LinearFit):
         steps = len(bounds.low) - 1
         to_sweep = self._to_sweep(bounds, bonus, reward, backup, adjust)
         noise = self._noise(adjust, 1, steps)[0] if type(adjust) is Noise else None
-        q, codes, mixed = self._outputs(steps)
+        q, codes, mixed = self._outputs()
         first_row = kernels.sweep(*to_sweep, noise, q, codes, mixed)  # type: ignore[call-arg]
-        if steps < len(q):
-            q[steps:] = 0.0
+        if steps < len(q):  # The policy is uniform from there on.
+            q[steps:], allowed = 0.0, self.features.allowed
+            chances = np.full((1, self._shape[2]), 1 / self._shape[2])
+            if allowed is not None:
+                chances = among(chances, np.broadcast_to(allowed, self._shape)[steps:])
+            shape, chances = chances.shape[:-1], chances.reshape(-1, self._shape[2])
+            first_row -= len(chances)
+            mixed[first_row : first_row + len(chances)] = chances
+            codes[steps:] = np.arange(len(chances)).reshape(shape) + (first_row - len(mixed))
         choices = Choices(codes, frozen(mixed[first_row:]))
         return TabulatedPolicy(self.features, bounds, backup, q, choices)
 
@@ -211,11 +218,12 @@ class FusedFit(LinearFit):
         shape = (sweeps, steps, noise.samples, self.features.dim)
         return noise.scale * noise.rng.standard_normal(shape)[:, ::-1]
 
-    def _outputs(self, steps: int) -> tuple[Floats, Codes, Floats]:
+    def _outputs(self) -> tuple[Floats, Codes, Floats]:
         """The arrays that `kernels.sweep` fills."""
         horizon, n_states, n_actions = self._shape
-        q, codes = np.empty((horizon, n_actions * n_states)), np.empty((steps, n_states), np.int32)
-        return q, codes, np.empty((steps * n_states, n_actions))
+        q = np.empty((horizon, n_actions * n_states))
+        codes = np.empty((horizon, n_states), np.int32)
+        return q, codes, np.empty((horizon * n_states, n_actions))
 
     def _refresh(self, with_leverage: bool = False) -> None:
         if with_leverage and not len(self._leverage):

@@ -123,11 +123,7 @@ class TabulatedPolicy(FittedPolicy, TabularPolicy):
 
     @cached_property
     def table(self) -> Floats:  # type: ignore[override]
-        table, steps = np.zeros(self.features.shape), len(self.choices.codes)
-        kernels.write_out(*self.choices, table)
-        if steps < len(table):
-            table[steps:] = 1 / self.features.n_actions
-            table = among(table, self.features.allowed)
+        kernels.write_out(*self.choices, table := np.zeros(self.features.shape))
         return frozen(table)
 
     @cached_property

@@ -78,11 +78,9 @@ class Deployment:
         self._available = features.available
         self.members: Sequence[Any] = [policy]
         if type(policy) is TabulatedPolicy and policy.features is features:
-            # Its sweep has honoured the allowed actions, but may have stopped short of step H.
-            if len(policy.choices.codes) == features.horizon:
-                self.choices = policy.choices
-                return
-        elif isinstance(policy, Mixture):
+            self.choices = policy.choices  # Its sweep has honoured the allowed actions.
+            return
+        if isinstance(policy, Mixture):
             self.members, self.weights = policy.policies, policy.weights.tolist()
         if task.n_states is None:
             if any(map(_is_table, self.members)):
