@@ -1,8 +1,9 @@
 """The one place that imports numba, which is slow to load: import this only when needed."""
 
+import gc
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -17,6 +18,18 @@ _OPTIONS = {
 }
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Compiling makes so many objects that the garbage collector would take a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def compiled(function: _Function, **options: str) -> _Function:
     """Compile on first use. A cache on disk only saves time, so no fault in it fails a call."""
     uncached = numba.njit(function, **_OPTIONS, **options)
@@ -26,6 +39,7 @@ def compiled(function: _Function, **options: str) -> _Function:
         return cast(_Function, uncached)
     compile_with_cache = kernel.compile
 
+    @_without_collecting()
     def compile_anyway(signature: Any) -> Any:
         # A damaged file raises errors of many kinds. One in the code itself comes again below.
         with suppress(Exception):

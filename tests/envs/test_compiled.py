@@ -1,4 +1,5 @@
 import errno
+import gc
 from importlib.util import module_from_spec, spec_from_file_location
 
 import numba
@@ -74,3 +75,4 @@ def test_code_with_nowhere_to_be_cached_runs():
 def test_an_error_in_the_code_is_not_hidden():
     with pytest.raises(numba.TypingError):
         compiled(double)(None)
+    assert gc.isenabled()
