@@ -188,6 +188,11 @@ def _union(first: Names | None, second: Names | None) -> Names:
     return tuple(dict.fromkeys((*(first or ()), *(second or ()))))
 
 
+def counted_from(first: int, n_actions: int) -> Names | None:
+    """The names of an environment's actions, which need them only if they do not count from 0."""
+    return tuple(str(first + a) for a in range(n_actions)) if first else None
+
+
 def named(numbers: States, names: Sequence[Any] | None) -> States:
     return numbers if names is None else np.array(names, object)[numbers]
 

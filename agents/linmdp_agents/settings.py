@@ -73,7 +73,7 @@ class RefittingAgent(LinearAgent):
         stop = start + (loop.remaining if episodes is None else min(episodes, loop.remaining))
         fewest = _FEWEST_STEPS if loop.counts_steps and self.growth is None and growth else 1
         while (played := loop.played) < stop:
-            yield min(max(int(growth * (played - start)), fewest), stop - played) if growth else 1
+            yield min(max(int(growth * (played - start)), fewest), stop - played)
 
     def _play_compiled(
         self, loop: Loop, fit: Fit, bonus: float = 0.0, adjust: Noise | Bonuses | None = None

@@ -19,7 +19,7 @@ from linmdp_envs.arrays import Bools, Choices, Floats, Ints, States
 from linmdp_envs.available import among, checked_masks
 from linmdp_envs.data.dataset import Dataset, mixed, stream
 from linmdp_envs.data.origin import Origin, Provenance
-from linmdp_envs.domain import Domain
+from linmdp_envs.domain import Domain, counted_from
 from linmdp_envs.environments.env import Sensor
 from linmdp_envs.environments.playing import Player, check_unchanged
 from linmdp_envs.environments.wrapping import (
@@ -540,7 +540,7 @@ def _for_environment(given: Any, env: Env, horizon: int) -> BasePolicy:
             "states are not numbered here, so behaviour is 'uniform', a function, a policy "
             f"or a model with predict; got {type(given).__name__}"
         )
-    names = tuple(str(actions.start + a) for a in range(actions.n)) if actions.start else None
+    names = counted_from(actions.start, actions.n)
     # As for a log, a table may have more states, such as a model's absorbing one.
     sizes = horizon, int(states.start + states.n), int(actions.n)
     return as_policy(given, Domain(*sizes, action_names=names, source="log"))

@@ -114,8 +114,10 @@ class Trials:
 
         The reward is paid at steps h and h + 1.
         """
+        if not self._shows_q:
+            return None
         scaled, table = self._scaled(reward, slice(h, h + 2))
-        if not self._shows_q or not (spread := np.ptp(table[h + 1])):
+        if not (spread := np.ptp(table[h + 1])):
             return None
         self.plans += 1
         policy: Any = self._planner(self.anchors.weights(scaled), table)

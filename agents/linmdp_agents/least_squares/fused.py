@@ -192,11 +192,10 @@ class FusedFit(LinearFit):
         """The arguments of `kernels.sweep` that come before the noise."""
         self._refresh(with_leverage=bonus != 0 or type(adjust) is Bonuses)
         features, shifts = self.features, bounds.centres(self.survey.spans_constant, reward is None)
-        followed = None
+        followed, allowed = None, features.allowed
         if type(backup) is Follow:
-            table = among(tabulate(backup.policy, self._shape), features.allowed)
+            table = among(tabulate(backup.policy, self._shape), allowed)
             followed = frozen(np.ascontiguousarray(table))
-        allowed = None if features.available is None else features.allowed
         return (
             self._phi_by_coordinate,
             self._sums,

@@ -35,8 +35,10 @@ class GymPlayer(Player):
 
     def step(self, action: int) -> tuple[float, bool]:
         reward, ended = super().step(action)
-        if self._masks and (not ended or np.any(self.mask)):
-            self._masks.note(self.state, self.mask)
+        if self._masks:
+            mask = self.mask
+            if not ended or np.any(mask):
+                self._masks.note(self.state, mask)
         return reward, ended
 
     def allowed(self, is_playing: bool) -> Bools:

@@ -16,7 +16,7 @@ from linmdp_agents.loop.meter import Meter
 from linmdp_agents.loop.task import Task
 from linmdp_envs import ContinuousMDP, Features, LinearMDP, Outcome, Transitions
 from linmdp_envs.data.origin import Origin
-from linmdp_envs.domain import Domain
+from linmdp_envs.domain import Domain, counted_from
 from linmdp_envs.policies import BasePolicy, PolicyLike, as_policy, is_policy
 
 _RIDGE = 1e-3
@@ -58,8 +58,7 @@ def _domain_of(task: Task, offline: object) -> Domain:
     states, actions, columns = (
         getattr(offline, name, None) for name in ("state_names", "action_names", "state_columns")
     )
-    if first:
-        actions = tuple(str(first + a) for a in range(features.n_actions))
+    actions = counted_from(first, features.n_actions) or actions
     is_continuous = features.shows_step or bool(
         task.known and isinstance(task.known.mdp, ContinuousMDP)
     )
@@ -113,7 +112,7 @@ def _rewarded(meter: Meter, log: Log | None) -> list[Transitions]:
 def _kernel_reward(meter: Meter, log: Log | None) -> RewardLike:
     """With no discount to speak of, Q is the reward."""
     features = meter.task.features
-    fit = linear_fit(features, 1e-3, gamma=0.0)
+    fit = linear_fit(features, _RIDGE, gamma=0.0)
     fit.add(Transitions.concatenate(_rewarded(meter, log)))
     return fit.sweep(bounds_of_range((0.0, 0.0), features.horizon)).q
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -107,8 +106,8 @@ def run(
         learnt = agent.learn(MeteredLoop(meter, log.shown_to(traits) if log else None, agent_rng))
         meter.close(name)
     policy = recommendation(agent, learnt, meter, log, offline)
-    result = _result(meter, policy, seed, name, "episodes" if steps is None else "steps")
-    return replace(result, _log_given=log is not None)
+    budget_unit: Unit = "episodes" if steps is None else "steps"
+    return _result(meter, policy, seed, name, budget_unit, log_given=log is not None)
 
 
 def _score_every(given: int | None, task: Task, budget: int) -> int:
@@ -117,7 +116,9 @@ def _score_every(given: int | None, task: Task, budget: int) -> int:
     return math.ceil((budget or 1) / _CHECKPOINTS) if (task.n_states or 0) > _MANY_STATES else 1
 
 
-def _result(meter: Meter, policy: BasePolicy, seed: int, name: str, unit: Unit) -> Result:
+def _result(
+    meter: Meter, policy: BasePolicy, seed: int, name: str, unit: Unit, log_given: bool
+) -> Result:
     task, returns = meter.task, meter.record.returns()
     score = meter.scorer.recommended(policy)
     return Result(
@@ -133,6 +134,7 @@ def _result(meter: Meter, policy: BasePolicy, seed: int, name: str, unit: Unit) 
         exact=isinstance(meter.scorer, ExactScorer),
         reward_given=meter.traits.reward_free,
         log_used=meter.log_used,
+        _log_given=log_given,
         _collect=partial(_dataset, meter.record, task.env, seed, name),
     )
 

@@ -12,6 +12,7 @@ import numpy as np
 from linmdp_agents.loop.rewards import KnownRange, LearntRange, RewardRange
 from linmdp_envs import FeatureObservation, LinearMDP, Transitions, checks
 from linmdp_envs.available import AvailableLike, ShownMasks, as_available
+from linmdp_envs.domain import counted_from
 from linmdp_envs.environments.playing import mask_of, started
 from linmdp_envs.environments.wrapping import (
     Env,
@@ -56,8 +57,8 @@ class Task:
 
     def restricted(self, given: AvailableLike | None, log: Transitions | None) -> "Task":
         """With the actions that are `given` as available, or else the environment's masks."""
-        features, first = self.features, self.first_action
-        names = tuple(str(first + a) for a in range(features.n_actions)) if first else None
+        features = self.features
+        names = counted_from(self.first_action, features.n_actions)
         domain = replace(features.domain, action_names=names)
         available = as_available(given, domain, log, features.observations_of)
         # A model can be solved only over a table of allowed actions that is known in advance.
